@@ -1,0 +1,1 @@
+"""Makes and inspects packs. Nothing here imports torch."""

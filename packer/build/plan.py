@@ -1,0 +1,32 @@
+"""Cuts a source into shards. The cut depends on the items and the recipe alone, never on the number of workers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from packer.sources.source import Item
+from readers.format.recipe import Recipe
+
+# A rough model of one core's time. Only its proportions matter much.
+_SECONDS_PER_ITEM = 60e-6
+_SECONDS_PER_SOURCE_BYTE = 14e-9
+_SECONDS_PER_SAMPLE_PIXEL = 14e-9
+
+# A shard is also the unit of work and of resuming: enough of them to keep many cores busy, each worth a file,
+# and none so long that losing it hurts.
+_WANTED_SHARDS = 128
+_MIN_SECONDS = 0.04
+_MAX_SECONDS = 15.0
+
+
+def plan_shards(items: Sequence[Item], recipe: Recipe) -> list[range]:
+    """Runs of items that cost about the same to prepare. No run crosses a split."""
+    pixels = recipe.size[0] * recipe.size[1] if recipe.size else 0
+    sizes = np.fromiter((item.size_bytes for item in items), np.float64, len(items))
+    costs = sizes * _SECONDS_PER_SOURCE_BYTE + (_SECONDS_PER_ITEM + pixels * _SECONDS_PER_SAMPLE_PIXEL)
+    spent = np.cumsum(costs)
+    slots = (spent - costs / 2) // np.clip(spent[-1] / _WANTED_SHARDS, _MIN_SECONDS, _MAX_SECONDS)
+    starts = {0, *(np.flatnonzero(np.diff(slots)) + 1).tolist()}
+    starts.update(i for i in range(1, len(items)) if items[i].split != items[i - 1].split)
+    bounds = sorted(starts)
+    return list(map(range, bounds, [*bounds[1:], len(items)]))

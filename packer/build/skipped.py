@@ -1,0 +1,51 @@
+"""Bad files: how they are recorded, and when there are too many."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from packer.sources.source import Item
+
+
+@dataclass(frozen=True)
+class MaxBad:
+    amount: float
+    percent: bool = False
+
+
+def encode_skipped(items: Sequence[Item], bad: Mapping[int, str]) -> bytes:
+    lines = (
+        {"path": items[i].path, "reason": reason, "size_bytes": items[i].size_bytes, "stamp": items[i].stamp}
+        for i, reason in bad.items()
+    )
+    return "".join(json.dumps(line) + "\n" for line in lines).encode()
+
+
+def too_many_bad(items: Sequence[Item], bad: Mapping[int, str], limit: MaxBad | None) -> str | None:
+    """Why the build must fail, if it must. A limit that the user gives replaces both default rules."""
+    count = f"{len(bad):,} of {len(items):,} files are bad"
+    remedy = f"Mend them, or pass --max-bad {len(bad)} to skip them; the work done so far is kept."
+    if len(bad) == len(items):
+        return f"{count}, so there is nothing to pack."
+    if limit:
+        allowed = limit.amount * len(items) / 100 if limit.percent else limit.amount
+        return f"{count}, and {int(allowed):,} are allowed. {remedy}" if len(bad) > allowed else None
+    if len(bad) > max(10, len(items) / 100):
+        return f"{count}, which is over 1%. {remedy}"
+    if not bad:
+        return None
+    totals = _groups(items)
+    for group, lost in _groups([items[i] for i in bad]).items():
+        if 2 * lost > totals[group]:
+            return f"{count}, and {group} would lose {lost:,} of its {totals[group]:,}. {remedy}"
+    return None
+
+
+def _groups(items: Sequence[Item]) -> Counter[str]:
+    groups: Counter[str] = Counter()
+    for (split, label), count in Counter((item.split, item.label) for item in items).items():
+        groups[f"split {split!r}" if split else "the pack"] += count
+        if label is not None:
+            groups[f"class {label!r}" + (f" of split {split!r}" if split else "")] += count
+    return groups

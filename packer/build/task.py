@@ -1,0 +1,121 @@
+"""What a worker does: turn a run of items into one shard, and leave a receipt from which a later build resumes."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from packer.errors import BadFile
+from packer.preparation.sample import Sample, prepare_sample
+from packer.preparation.statistics import PixelSums, Sums
+from readers.format.files import File, checksum
+from readers.format.header import UNFINISHED_NAME, VERSION
+from readers.format.index import Array
+from readers.format.recipe import Recipe, Statistics
+from readers.format.shard import write_shard
+
+ROW = ("offset", "length", "checksum", "height", "width", "source_height", "source_width", "changes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    number: int
+    out: Path
+    read: Callable[[str, int], bytes]
+    items: list[tuple[str, int, int]]  # path, size, stamp
+    recipe: Recipe
+    statistics: Statistics | None  # for float16
+
+    @property
+    def receipt_path(self) -> Path:
+        """Named after all that decides the shard's bytes, so that changed options or files never reuse it."""
+        inputs = ascii((VERSION, self.number, self.read.args, self.items, self.recipe, self.statistics))  # type: ignore[attr-defined]
+        return self.out / UNFINISHED_NAME / f"{xxhash.xxh3_128_hexdigest(inputs.encode())}.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    number: int
+    shard: File | None  # None if every item was bad
+    rows: Array  # uint64 [samples, len(ROW)]
+    bad: dict[int, str]  # an item's position in the task, and the reason
+    sums: Sums
+    cut_share_total: float
+
+    def encode(self) -> bytes:
+        return json.dumps({**asdict(self), "rows": self.rows.tolist(), "bad": list(self.bad.items())}).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Receipt":
+        found = json.loads(data)
+        shard = found["shard"] and File(**found["shard"])
+        return cls(**{**found, "shard": shard, "rows": _table(found["rows"]), "bad": dict(found["bad"])})
+
+
+def run_task(task: Task) -> Receipt:
+    receipt_path = task.receipt_path
+    if receipt := _finished_earlier(task, receipt_path):
+        return receipt
+    bad: dict[int, str] = {}
+    sums = PixelSums(task.recipe.channels)
+    facts, cut_shares = [], []
+
+    def records() -> Iterator[bytes]:
+        for sample in _samples(task, bad):
+            sums.add(sample.content)
+            facts.append((*sample.geometry.canvas, *sample.geometry.source, sample.changes))
+            cut_shares.append(sample.geometry.cut_share)
+            yield sample.record(task.recipe, task.statistics)
+
+    draft = receipt_path.with_suffix(f".{os.urandom(8).hex()}.part")
+    try:
+        shard, places = write_shard(draft, f"shard-{task.number:05}", records())
+        if places:
+            draft.replace(task.out / shard.name)
+    finally:
+        draft.unlink(missing_ok=True)
+    receipt = Receipt(
+        number=task.number,
+        shard=shard if places else None,
+        rows=_table([place + fact for place, fact in zip(places, facts, strict=True)]),
+        bad=bad,
+        sums=sums.result(),
+        cut_share_total=sum(cut_shares),
+    )
+    receipt_path.write_bytes(receipt.encode())
+    return receipt
+
+
+def measure_task(task: Task) -> Sums:
+    """The pixel sums alone, with nothing written."""
+    sums = PixelSums(task.recipe.channels)
+    for sample in _samples(task, {}):
+        sums.add(sample.content)
+    return sums.result()
+
+
+def _samples(task: Task, bad: dict[int, str]) -> Iterator[Sample]:
+    for position, (path, size_bytes, _) in enumerate(task.items):
+        try:
+            yield prepare_sample(task.read(path, size_bytes), task.recipe)
+        except BadFile as reason:
+            bad[position] = str(reason)
+
+
+def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
+    """Neither file was synced, so after a power cut either may be partial."""
+    try:
+        receipt = Receipt.decode(receipt_path.read_bytes())
+        shard = receipt.shard
+        whole = not shard or f"{checksum(np.memmap(task.out / shard.name, mode='r')):016x}" == shard.checksum  # type: ignore[arg-type]
+    except (FileNotFoundError, ValueError):
+        return None
+    return receipt if whole else None
+
+
+def _table(rows: list[tuple[int, ...]]) -> Array:
+    return np.array(rows, np.uint64).reshape(-1, len(ROW))

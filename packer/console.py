@@ -1,0 +1,60 @@
+"""Progress, and text that is safe to print."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+
+_PLAIN_INTERVAL_SECONDS = 5
+
+
+def say(*lines: str, err: bool = False) -> None:
+    """File names may hold control characters or undecodable bytes: show them as escapes."""
+    for line in lines:
+        click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), err=err)
+
+
+def size_text(size_bytes: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size_bytes < 999.5:
+            return f"{size_bytes:.3g} {unit}"
+        size_bytes /= 1000
+    return f"{size_bytes:,.2f} TB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+@contextmanager
+def progress(unit: str, per_unit: int = 1) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal; elsewhere a plain line every few seconds, and one at the end."""
+    bar = None
+    started = shown = time.monotonic()
+
+    def show_bar(done: int, total: int) -> None:
+        nonlocal bar
+        from tqdm import tqdm
+
+        if bar is None:
+            bar = tqdm(total=total // per_unit, unit=f" {unit}", smoothing=0.05, leave=False, dynamic_ncols=True)
+        bar.update(done // per_unit - bar.n)
+
+    def show_line(done: int, total: int) -> None:
+        nonlocal started, shown
+        now = time.monotonic()
+        if not done:
+            started = shown = now
+        elif done == total or now - shown >= _PLAIN_INTERVAL_SECONDS:
+            shown, rate = now, done / max(now - started, 1e-3)
+            minutes, seconds = divmod(round((total - done) / rate), 60)
+            count = f"{done // per_unit:,}/{total // per_unit:,} {unit}"
+            say(f"{count} ({done / total:.0%}), {rate / per_unit:,.0f} {unit}/s, {minutes}:{seconds:02} left", err=True)
+
+    try:
+        yield show_bar if sys.stderr.isatty() else show_line
+    finally:
+        if bar is not None:
+            bar.close()

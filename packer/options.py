@@ -1,0 +1,99 @@
+"""What the user typed after `packer build`, as checked options."""
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from readers.format.recipe import MAX_SIDE, Recipe
+
+if TYPE_CHECKING:
+    from packer.build.run import Options
+
+NAMED_STATISTICS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
+
+
+def parse_size(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9})(?:\s*[x\u00d7,]\s*(\d{1,9}))?", text.strip().lower())
+    sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not all(1 <= side <= MAX_SIDE for side in sides):
+        raise click.BadParameter(f"{text!r} is not N or HxW, such as 224 or 480x640, with sides of 1 to {MAX_SIDE:,}.")
+    return sides
+
+
+def parse_channels(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    lowest = 1e-4 if option.name == "std" else 0
+    try:
+        values = tuple(map(float, re.split(r"[\s,]+", text.strip("[](), "))))
+    except ValueError:
+        values = ()
+    if len(values) not in (1, 3) or not all(lowest <= value <= 1 for value in values):
+        raise click.BadParameter(
+            f"{text!r} is not one number or three, from {lowest:g} to 1, such as 0.485,0.456,0.406. "
+            "Divide values on a 0..255 scale by 255."
+        )
+    return values
+
+
+def parse_max_bad(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, bool] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"\d+|(100|\d?\d?(\.\d+)?)(?<=\d)\s*%", text.strip()):
+        raise click.BadParameter(f"{text!r} is not a count or a percentage, such as 100 or 5%.")
+    return float(text.strip("% ")), "%" in text
+
+
+def join_channel_values(arguments: list[str]) -> list[str]:
+    """`--mean 0.5 0.5 0.5` as `--mean 0.5,0.5,0.5`: click has no option of one value or three."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined[-2:-1] in (["--mean"], ["--std"]) and re.fullmatch(r"\d*\.?\d+[,\])]?", argument):
+            joined[-1] += f",{argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def build_options(given: dict[str, Any]) -> "Options":
+    """`given` holds None for each option left out. Raises click.UsageError for options that make no sense together."""
+    from packer.build.run import Options
+    from packer.build.skipped import MaxBad
+    from readers.format.header import read_header
+
+    for one, other in (("strict", "max_bad"), ("stats", "mean"), ("stats", "std")):
+        if given[one] and given[other]:
+            raise click.UsageError(f"Give either --{one} or --{other.replace('_', '-')}, not both.")
+    like = read_header(given["like"]) if given["like"] else None
+    recipe = _recipe(given, like.recipe if like else Recipe())
+    mean, std = (like.statistics.mean, like.statistics.std) if like else (None, None)
+    mean, std = NAMED_STATISTICS[given["stats"]] if given["stats"] else (given["mean"] or mean, given["std"] or std)
+    return Options(
+        recipe=recipe,
+        mean=mean and mean * (recipe.channels // len(mean)),
+        std=std and std * (recipe.channels // len(std)),
+        like_fields=like.fields if like else None,
+        workers=given["workers"],
+        overwrite=given["overwrite"],
+        max_bad=MaxBad(0) if given["strict"] else given["max_bad"] and MaxBad(*given["max_bad"]),
+    )
+
+
+def _recipe(given: dict[str, Any], base: Recipe) -> Recipe:
+    chosen = {name: given[name] for name in vars(base) if given.get(name) not in (None, False)}
+    recipe = replace(base, **chosen)
+    for name in ("fit", "filter"):
+        if name in chosen and not recipe.size:
+            raise click.UsageError(f"--{name} needs --size: without it, images are not resized.")
+    if recipe.size and recipe.fit == "short" and recipe.size[0] != recipe.size[1]:
+        raise click.UsageError("--fit short takes one number as --size: the length of the short side.")
+    for name in ("quality", "chroma"):
+        if name in chosen:
+            if recipe.codec != "jpeg":
+                raise click.UsageError(f"--{name} is for --codec jpeg, not {recipe.codec}.")
+            recipe = replace(recipe, keep_jpeg=False)
+    return recipe

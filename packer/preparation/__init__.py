@@ -1,0 +1,1 @@
+"""Item to sample: decode, turn upright, resize, convert to sRGB and encode."""

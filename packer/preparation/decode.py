@@ -1,0 +1,158 @@
+"""An item's bytes to 8-bit RGB pixels: libjpeg-turbo for ordinary JPEGs, Pillow for all else."""
+
+import io
+import struct
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from packer.errors import BadFile, BuildError
+from packer.preparation.colour import to_rgb
+from packer.preparation.geometry import TURNS, Geometry, Size, plan_geometry
+from readers.format.index import Array
+from readers.format.recipe import Recipe
+
+MAX_PIXELS = 250_000_000
+_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+_END_OF_IMAGE = b"\xff\xd9"
+# What Pillow's parsers raise on malformed bytes. They read from memory, so an OSError is never the disk's.
+_MALFORMED = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    struct.error,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    RuntimeError,
+)
+
+
+class Decoded(NamedTuple):
+    pixels: Array  # uint8 [H, W, 3], not yet turned, at 1/`reduction` of the file's size
+    geometry: Geometry
+    orientation: int
+    profile: bytes | None  # an ICC profile that is still to be applied
+    reduction: int = 1
+    converted: bool = False
+    flattened: bool = False
+    plain_jpeg: bool = False  # baseline YCbCr without a flaw, which every decoder reads alike
+
+
+def decode(data: bytes, recipe: Recipe) -> Decoded:
+    """Raises BadFile unless `data` is a whole image."""
+    return (data[:3] == b"\xff\xd8\xff" and _decode_jpeg(data, recipe)) or _decode_any(data, recipe)
+
+
+def _decode_jpeg(data: bytes, recipe: Recipe) -> Decoded | None:
+    """None for what is better left to Pillow: CMYK, and files with harmless flaws."""
+    # A missing end marker alone is harmless. With one added, the decoder complains only if pixels are missing too.
+    whole = data if data.endswith(_END_OF_IMAGE) else data + _END_OF_IMAGE
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(whole)
+    except (ValueError, KeyError):
+        return None
+    if space in ("CMYK", "YCCK"):
+        return None
+    baseline, orientation, profile = _jpeg_metadata(data)
+    geometry = _geometry((height, width), orientation, recipe)
+    # Decoding at a smaller scale is a rougher filter than ours, so leave a factor of two to the resize.
+    shrink = geometry.shrink
+    reduction = 8 if shrink >= 16 else 4 if shrink >= 8 else 2 if shrink >= 4 else 1
+    try:
+        pixels = simplejpeg.decode_jpeg(
+            whole, min_height=-(-height // reduction), min_width=-(-width // reduction), min_factor=reduction
+        )
+    except ValueError as error:
+        if any(sign in str(error).lower() for sign in ("premature end", "bad huffman", "instead of rst")):
+            raise BadFile(f"the JPEG is truncated or corrupt ({error})") from None
+        return None
+    if pixels.shape[:2] != (-(-height // reduction), -(-width // reduction)):
+        return None
+    ended = whole is data or data.rfind(_END_OF_IMAGE) > data.rfind(b"\xff\xda")
+    return Decoded(
+        pixels, geometry, orientation, profile, reduction, plain_jpeg=baseline and ended and space == "YCbCr"
+    )
+
+
+def _jpeg_metadata(data: bytes) -> tuple[bool, int, bytes | None]:
+    """Whether it is baseline, its orientation and its profile. Pillow's parser would double a thumbnail's cost."""
+    baseline, orientation, chunks = False, 0, []
+    position = 2
+    while position + 4 < len(data) and data[position] == 0xFF and (marker := data[position + 1]) != 0xDA:
+        if marker == 0xFF:  # a fill byte
+            position += 1
+            continue
+        start, position = position + 4, position + 2 + (data[position + 2] << 8 | data[position + 3])
+        if marker == 0xC0:
+            baseline = True
+        elif marker == 0xE1 and not orientation and data.startswith(b"Exif\0\0", start):
+            orientation = _orientation(data[start:position])
+        elif marker == 0xE2 and data.startswith(b"ICC_PROFILE\0", start):
+            chunks.append(data[start + 12 : position])  # a sequence number, a count, then its part
+    return baseline, orientation or 1, b"".join(chunk[2:] for chunk in sorted(chunks)) or None
+
+
+def _orientation(holder: bytes | Image.Image) -> int:
+    """From an EXIF block or an image. Broken metadata never costs a good image."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if isinstance(holder, bytes):
+                exif = Image.Exif()
+                exif.load(holder)
+            else:
+                exif = holder.getexif()
+            orientation = exif.get(ExifTags.Base.Orientation)
+    except _MALFORMED:
+        return 1
+    return orientation if orientation in TURNS else 1
+
+
+def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
+    Image.MAX_IMAGE_PIXELS = None  # _geometry has our own limit
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data), formats=_readable_formats())
+            _check_pixel_count(image.height, image.width)
+            image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
+            orientation = _orientation(image)
+            rgb, profile, converted, flattened = to_rgb(image, recipe)
+    except UnidentifiedImageError:
+        raise BadFile(_what_it_is(data)) from None
+    except _MALFORMED as error:
+        raise BadFile(f"the image is truncated or corrupt ({error})") from None
+    geometry = _geometry((rgb.height, rgb.width), orientation, recipe)
+    return Decoded(np.asarray(rgb), geometry, orientation, profile, converted=converted, flattened=flattened)
+
+
+def _readable_formats() -> list[str]:
+    """Only formats that hold pictures: some of Pillow's others start outside programs."""
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _geometry(stored: Size, orientation: int, recipe: Recipe) -> Geometry:
+    _check_pixel_count(*stored)
+    geometry = plan_geometry(stored[::-1] if TURNS[orientation][0] else stored, recipe.size, recipe.fit)
+    _check_pixel_count(*geometry.canvas)
+    return geometry
+
+
+def _check_pixel_count(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise BadFile(f"{height}x{width} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels")
+
+
+def _what_it_is(data: bytes) -> str:
+    start = data[:256].lstrip().lower()
+    if start.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer, not the image; run `git lfs pull`"
+    if b"<html" in start or b"<!doctype html" in start:
+        return "a web page, not an image"
+    if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        raise BuildError("The source holds HEIC images, which this release cannot read. Convert them to JPEG.")
+    return "not an image in a known format, or its start is damaged"

@@ -1,0 +1,80 @@
+"""Where a source's pixels go in its sample. Sizes are (height, width)."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from readers.format.resample import Box
+
+Size = tuple[int, int]
+
+# EXIF orientation: (transpose, then mirror left to right, then mirror top to bottom) makes the image upright.
+TURNS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """`box` of the upright `source` is resized to `content`, and placed at `corner` (top, left) of `canvas`."""
+
+    source: Size
+    box: Box
+    content: Size
+    canvas: Size
+    corner: Size = (0, 0)
+
+    @property
+    def shrink(self) -> float:
+        """Source pixels per sample pixel, along the axis that shrinks less."""
+        left, top, right, bottom = self.box
+        return min((bottom - top) / self.content[0], (right - left) / self.content[1])
+
+    @property
+    def cut_share(self) -> float:
+        left, top, right, bottom = self.box
+        return 1 - (right - left) * (bottom - top) / (self.source[0] * self.source[1])
+
+    def before_turning(self, orientation: int) -> tuple[Box, Size]:
+        """`box` and `content` as the file stores them, so that only the small result needs turning."""
+        transpose, mirror_x, mirror_y = TURNS[orientation]
+        left, top, right, bottom = self.box
+        height, width = self.source
+        if mirror_x:
+            left, right = width - right, width - left
+        if mirror_y:
+            top, bottom = height - bottom, height - top
+        if transpose:
+            return (top, left, bottom, right), self.content[::-1]
+        return (left, top, right, bottom), self.content
+
+
+@lru_cache(maxsize=1024)
+def plan_geometry(source: Size, size: Size | None, fit: str) -> Geometry:
+    height, width = source
+    whole = (0, 0, width, height)
+    if size is None or fit == "stretch":
+        return Geometry(source, whole, size or source, size or source)
+    wider = width * size[0] >= height * size[1]
+    if fit == "pad":
+        scale = size[1] / width if wider else size[0] / height
+        content = (max(1, round(height * scale)), max(1, round(width * scale)))
+        return Geometry(source, whole, content, size, ((size[0] - content[0]) // 2, (size[1] - content[1]) // 2))
+    # torchvision's arithmetic: Resize rounds the long side down, and CenterCrop rounds half to even.
+    cover = (size[0], size[0] * width // height) if wider else (size[1] * height // width, size[1])
+    if fit == "short":
+        return Geometry(source, whole, cover, cover)
+    top, left = round((cover[0] - size[0]) / 2), round((cover[1] - size[1]) / 2)
+    box = (
+        left * width / cover[1],
+        top * height / cover[0],
+        (left + size[1]) * width / cover[1],
+        (top + size[0]) * height / cover[0],
+    )
+    return Geometry(source, box, size, size)

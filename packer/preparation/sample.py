@@ -1,0 +1,72 @@
+"""One item's bytes to its sample."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from packer.errors import BadFile
+from packer.preparation.colour import apply_profile
+from packer.preparation.decode import Decoded, decode
+from packer.preparation.geometry import TURNS, Geometry
+from readers.format import codecs
+from readers.format.index import Array, Change
+from readers.format.recipe import Recipe, Statistics
+from readers.format.resample import Resampler
+
+_JPEG_MAX_SIDE = 65_500
+_resampler = cache(Resampler)
+
+
+class Sample(NamedTuple):
+    content: Array  # uint8 [H, W, C], without padding
+    geometry: Geometry
+    changes: int
+    original: bytes | None  # the item's own bytes, if they are the record
+
+    def pixels(self) -> Array:
+        """`content` on its canvas. Padding is black."""
+        (top, left), (height, width) = self.geometry.corner, self.geometry.content
+        if self.geometry.canvas == (height, width):
+            return self.content
+        canvas = np.zeros((*self.geometry.canvas, self.content.shape[2]), self.content.dtype)
+        canvas[top : top + height, left : left + width] = self.content
+        return canvas
+
+    def record(self, recipe: Recipe, statistics: Statistics | None) -> bytes:
+        return self.original or codecs.encode(self.pixels(), recipe, statistics)
+
+
+def prepare_sample(data: bytes, recipe: Recipe) -> Sample:
+    """Raises BadFile if `data` is no usable image."""
+    decoded = decode(data, recipe)
+    geometry = decoded.geometry
+    if recipe.codec == "jpeg" and max(geometry.canvas) > _JPEG_MAX_SIDE:
+        raise BadFile(f"a side of {max(geometry.canvas):,} pixels is more than JPEG can hold; use --codec raw")
+    untouched = geometry.source == geometry.content and not geometry.cut_share
+    content = _turn(decoded.pixels if untouched else _resize(decoded, recipe), decoded.orientation)
+    content, converted = apply_profile(content, None if recipe.ignore_icc else decoded.profile)
+    changes = (
+        Change.TURNED * (decoded.orientation != 1)
+        | Change.CONVERTED * (converted or decoded.converted)
+        | Change.FLATTENED * decoded.flattened
+        | Change.ENLARGED * (geometry.shrink < 0.999)
+    )
+    needs_no_work = untouched and not changes and geometry.canvas == geometry.source
+    if needs_no_work and decoded.plain_jpeg and recipe.keep_jpeg and recipe.codec == "jpeg":
+        return Sample(content, geometry, Change.KEPT, data)
+    return Sample(content, geometry, changes, None)
+
+
+def _resize(decoded: Decoded, recipe: Recipe) -> Array:
+    (left, top, right, bottom), (height, width) = decoded.geometry.before_turning(decoded.orientation)
+    by = decoded.reduction
+    return _resampler(recipe.filter)(decoded.pixels, (left / by, top / by, right / by, bottom / by), height, width)
+
+
+def _turn(pixels: Array, orientation: int) -> Array:
+    if orientation == 1:
+        return pixels
+    transpose, mirror_x, mirror_y = TURNS[orientation]
+    pixels = pixels.transpose(1, 0, 2) if transpose else pixels
+    return np.ascontiguousarray(pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1])

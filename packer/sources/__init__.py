@@ -1,0 +1,1 @@
+"""Sources: each lists items and reads their bytes."""

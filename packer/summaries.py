@@ -1,0 +1,116 @@
+"""The results of commands, as lines for people and as data for `--json`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from packer.console import counted, size_text
+from packer.sources.splits import is_training
+
+if TYPE_CHECKING:
+    from packer.build.run import Summary
+    from packer.verify import Verdict
+
+_LISTED = 20
+_CHANGES = {
+    "kept": "stored byte for byte",
+    "turned": "turned upright",
+    "converted": "converted to 8-bit sRGB",
+    "flattened": "with transparency flattened",
+    "enlarged": "enlarged",
+}
+
+
+def build_data(summary: "Summary") -> dict[str, Any]:
+    header = summary.header
+    splits = {split.name: split.samples for split in header.splits if split.name}
+    split = f", split={next(filter(is_training, splits), next(iter(splits)))!r}" if len(splits) > 1 else ""
+    return {
+        "ok": True,
+        "pack": str(summary.out),
+        "samples": header.samples,
+        "splits": splits,
+        "classes": list(header.fields[0].classes) if header.fields else [],
+        "recipe": asdict(header.recipe),
+        **asdict(header.statistics),
+        "bad_files": bad_data(summary.bad),
+        "source_bytes": summary.source_bytes,
+        "pack_bytes": sum(file.size_bytes for file in header.files),
+        "shards": len(header.shards),
+        "changes": summary.changes,
+        "cut_share": summary.cut_share,
+        "notes": summary.notes,
+        "seconds": round(summary.seconds, 3),
+        "python": f"dataset = readers.LMDBDataset({str(summary.out)!r}{split}, normalize=True)",
+    }
+
+
+def build_lines(summary: "Summary") -> list[str]:
+    data = build_data(summary)
+    classes = data["classes"]
+    names = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
+    rows = {
+        "Splits": ", ".join(f"{name} {count:,}" for name, count in data["splits"].items()),
+        "Classes": f"{len(classes):,}: {names}" if classes else "none, so every target is -1",
+        "Size": f"{size_text(data['source_bytes'])} before, {size_text(data['pack_bytes'])} after, "
+        f"in {counted(data['shards'], 'shard')}",
+        "Mean": ", ".join(f"{value:.4f}" for value in data["mean"]),
+        "Std": ", ".join(f"{value:.4f}" for value in data["std"]),
+        "Images": ", ".join(f"{n:,} {_CHANGES[change]}" for change, n in summary.changes.items() if n),
+        "Bad files": f"{len(summary.bad):,} skipped" if summary.bad else "none",
+    }
+    lines = [f"Packed {counted(data['samples'], 'sample')} into {summary.out} in {summary.seconds:.1f} s."]
+    lines += [f"  {name:<10} {text}" for name, text in rows.items() if text]
+    lines += bad_lines(summary.bad, summary.out / summary.header.skipped.name)
+    lines += summary.notes
+    if summary.cut_share > 0:
+        lines.append(
+            f"--fit crop cut off {summary.cut_share:.0%} of the average picture. "
+            "--fit short keeps it all, and suits random crops."
+        )
+    if not summary.one_shape:
+        lines.append("Samples differ in shape: to batch them, give a transform that crops, such as RandomResizedCrop.")
+    return [*lines, "Open it with:", "  import readers", f"  {data['python']}"]
+
+
+def bad_data(bad: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
+    return [{"path": path, "reason": reason} for path, reason in bad]
+
+
+def bad_lines(bad: Sequence[tuple[str, str]], listing: Path) -> list[str]:
+    return _shortened([f"{path}: {reason}" for path, reason in bad], f"all are in {listing}")
+
+
+def verify_data(root: Path, depth: str, verdict: "Verdict") -> dict[str, Any]:
+    header = verdict.header
+    return {
+        "ok": not verdict.problems,
+        "pack": str(root),
+        "depth": depth,
+        "samples": header and header.samples,
+        "skipped": header and header.skipped_count,
+        "problems": [asdict(problem) for problem in verdict.problems],
+    }
+
+
+def verify_lines(root: Path, depth: str, verdict: "Verdict") -> list[str]:
+    lines = []
+    for problem in verdict.problems:
+        lines += [problem.message, *_shortened(problem.paths, "--json lists all")]
+    if header := verdict.header:
+        listing = f", listed in {root / header.skipped.name}" if header.skipped_count else ""
+        lines.append(f"The build skipped {counted(header.skipped_count, 'file')}{listing}.")
+    if verdict.problems or not header:
+        return [*lines, f"FAILED: {root} has {counted(len(verdict.problems), 'problem')} and is not safe to train on."]
+    checked = {
+        "quick": "has all its files, at the right sizes; their contents were not checked",
+        "full": "is safe to train on: every file and record matches its checksum",
+        "deep": "is safe to train on: every record matches its checksum, reads through LMDB and decodes",
+    }
+    return [*lines, f"OK: {root} ({counted(header.samples, 'sample')}) {checked[depth]}."]
+
+
+def _shortened(entries: Sequence[str], where: str) -> list[str]:
+    rest = [f"and {len(entries) - _LISTED:,} more; {where}"] if len(entries) > _LISTED else []
+    return [f"    {entry}" for entry in [*entries[:_LISTED], *rest]]

@@ -1,0 +1,144 @@
+"""Is a pack safe to train on? Checks by depth: sizes, then checksums, then decoding."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import joblib
+import numpy as np
+
+from readers.format import codecs
+from readers.format.errors import RESTORE, PackError
+from readers.format.files import File, RunningChecksum, checksum
+from readers.format.header import HEADER_NAME, Header
+from readers.format.index import RECORD, Array
+from readers.format.pack import Pack
+from readers.format.shard import read_shard
+
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    message: str
+    paths: tuple[str, ...] = ()  # the source paths of the samples that it costs
+
+
+@dataclass(frozen=True)
+class Verdict:
+    header: Header | None
+    problems: list[Problem]
+
+
+def verify(root: Path, depth: str = "full", progress: Callable[[int, int], None] = lambda done, total: None) -> Verdict:
+    """`depth` is "quick", "full" or "deep". `progress` counts bytes."""
+    try:
+        pack = Pack(root)
+    except PackError as error:
+        return Verdict(None, [Problem(HEADER_NAME, str(error))])
+    header = pack.header
+    total, done = sum(file.size_bytes for file in header.files), 0
+    problems: list[Problem] = []
+    samples_of = _SamplesByShard(pack)
+    shard_numbers = [None] * (len(header.files) - len(header.shards)) + list(range(len(header.shards)))
+    # Reading, hashing and decoding all release the GIL.
+    checks = joblib.Parallel(-1, backend="threading", return_as="generator")(
+        joblib.delayed(_check)(pack, file, shard, samples_of, depth)
+        for file, shard in zip(header.files, shard_numbers, strict=True)
+    )
+    for found, file in zip(checks, header.files, strict=True):
+        problems += found
+        done += file.size_bytes
+        progress(done, total)
+    if depth != "quick" and not problems:
+        problems += _check_index(pack)
+    return Verdict(header, problems)
+
+
+class _SamplesByShard:
+    """Each shard's samples in file order; none if the index is unreadable, which has its own report."""
+
+    def __init__(self, pack: Pack) -> None:
+        self._pack = pack
+
+    def __call__(self, shard: int | None) -> tuple[Array, Array]:
+        try:
+            records = self._pack.records
+        except PackError:
+            records = np.empty(0, RECORD)
+        if not hasattr(self, "_sorted"):
+            order = np.argsort(records["shard"], kind="stable")
+            self._sorted = order, np.searchsorted(records["shard"][order], range(len(self._pack.header.shards) + 1))
+        order, bounds = self._sorted
+        samples = order[:0] if shard is None else order[bounds[shard] : bounds[shard + 1]]
+        samples = samples[np.argsort(records["offset"][samples])]
+        return samples, records[samples]
+
+
+def _check(pack: Pack, file: File, shard: int | None, samples_of: _SamplesByShard, depth: str) -> list[Problem]:
+    try:
+        with open(file.open(pack.root), "rb") as stream:
+            if depth == "quick":
+                return []
+            samples, records = samples_of(shard)
+            whole, wrong = _checksums(stream.read, records)
+    except (PackError, OSError) as error:
+        message = str(file.unreadable(pack.root, error) if isinstance(error, OSError) else error)
+        return [Problem(file.name, message, _paths(pack, samples_of(shard)[0]))]
+    if wrong:
+        message = f"{pack.root / file.name} has {len(wrong):,} damaged records. {RESTORE}"
+        return [Problem(file.name, message, _paths(pack, samples[wrong]))]
+    try:
+        file.confirm(pack.root, whole)
+    except PackError as error:
+        return [Problem(file.name, str(error))]
+    return list(_decode_all(pack, file, samples, records)) if depth == "deep" and len(samples) else []
+
+
+def _checksums(read: Callable[[int], bytes], records: Array) -> tuple[int, list[int]]:
+    """In one pass: the file's checksum, and the positions in `records` of those that fail theirs."""
+    running, wrong, position = RunningChecksum(), [], 0
+    starts, sums = records["offset"].tolist(), records["checksum"].tolist()
+    ends = (records["offset"] + records["length"]).tolist()
+    cuts = np.flatnonzero(np.diff(records["offset"] // _CHUNK_BYTES)) + 1
+    for first, last in pairwise([0, *cuts.tolist(), len(records)] if len(records) else []):
+        chunk = memoryview(read(max(0, ends[last - 1] - position)))
+        running.update(chunk)
+        wrong += [
+            i for i in range(first, last) if checksum(chunk[starts[i] - position : ends[i] - position]) != sums[i]
+        ]
+        position += len(chunk)
+    while rest := read(_CHUNK_BYTES):
+        running.update(rest)
+    return running.intdigest(), wrong
+
+
+def _decode_all(pack: Pack, file: File, samples: Array, records: Array) -> Iterator[Problem]:
+    values = read_shard(pack.root / file.name, records["key"].tolist())
+    for value, sample, record in zip(values, samples.tolist(), records, strict=True):
+        try:
+            if value is None or checksum(value) != record["checksum"]:
+                raise ValueError("LMDB and the index disagree")
+            codecs.decode(np.frombuffer(value, np.uint8), record["height"], record["width"], pack.header.recipe)
+        except ValueError as error:
+            message = f"{pack.root / file.name} has an unusable record ({error}). {RESTORE}"
+            yield Problem(file.name, message, _paths(pack, np.array([sample])))
+
+
+def _check_index(pack: Pack) -> list[Problem]:
+    """That whole files also fit together."""
+    try:
+        if pack.records["shard"].max(initial=0) >= len(pack.header.shards):
+            raise PackError(f"{pack.root} indexes a shard that its header does not list. {RESTORE}")
+    except PackError as error:
+        return [Problem(HEADER_NAME, str(error))]
+    return []
+
+
+def _paths(pack: Pack, samples: Array) -> tuple[str, ...]:
+    try:
+        return tuple(map(pack.path, sorted(samples.tolist())))
+    except PackError:  # the paths' own file is damaged, and has its own report
+        return ()

@@ -1,0 +1,23 @@
+"""All that a training job needs to read a pack."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from readers.dataset import LMDBDataset
+    from readers.format.errors import PackError
+
+__all__ = ["LMDBDataset", "PackError"]
+
+# Loaded on first use, so that build workers can import readers.format without torch.
+_HOMES = {"LMDBDataset": "readers.dataset", "PackError": "readers.format.errors"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'readers' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,24 @@
+"""Records to tensors."""
+
+import torch
+from torchvision.io import decode_jpeg
+
+from readers.format import codecs
+from readers.format.pack import Pack
+
+
+def decode_jpegs(records: list[torch.Tensor], device: torch.device | str = "cpu") -> list[torch.Tensor]:
+    """uint8 [C, H, W] each. torchvision has deprecated its decoder, so this is the only call to it."""
+    return decode_jpeg(records, device=device)
+
+
+def read_image(pack: Pack, sample: int) -> torch.Tensor:
+    """[C, H, W] with the channels last in memory, the caller's own."""
+    data, height, width = pack.read(sample)
+    recipe = pack.header.recipe
+    try:
+        if recipe.codec == "jpeg":
+            return decode_jpegs([torch.from_numpy(data)])[0]
+        return torch.from_numpy(codecs.decode(data, height, width, recipe).transpose(2, 0, 1))
+    except (RuntimeError, ValueError) as error:
+        raise pack.failure(sample, f"it does not decode ({error}). Run `packer verify --deep`.") from error

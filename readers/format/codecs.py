@@ -1,0 +1,37 @@
+"""Pixels to record bytes and back. Pixels are [H, W, C] arrays."""
+
+from functools import lru_cache
+
+import numpy as np
+import simplejpeg
+
+from readers.format.index import Array
+from readers.format.recipe import Recipe, Statistics
+
+
+def encode(pixels: Array, recipe: Recipe, statistics: Statistics | None) -> bytes:
+    """`statistics` are needed by float16 alone."""
+    if recipe.codec == "jpeg":
+        return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), recipe.quality, "RGB", recipe.chroma)
+    if recipe.codec == "float16":
+        normalized = np.empty(pixels.shape, recipe.stored_dtype)
+        for channel, table in enumerate(_normalized_levels(statistics)):
+            normalized[..., channel] = table.take(pixels[..., channel])
+        return normalized.tobytes()
+    return pixels.tobytes()
+
+
+def decode(data: Array, height: int, width: int, recipe: Recipe) -> Array:
+    """Raises ValueError unless `data` holds an image of that shape. The result may be a view of `data`."""
+    if recipe.codec != "jpeg":
+        return data.view(recipe.stored_dtype).reshape(height, width, recipe.channels)
+    pixels = simplejpeg.decode_jpeg(data)
+    if pixels.shape[:2] != (height, width):
+        raise ValueError(f"the image is {pixels.shape[0]}x{pixels.shape[1]}, not {height}x{width}")
+    return pixels
+
+
+@lru_cache(maxsize=1)
+def _normalized_levels(statistics: Statistics) -> list[Array]:
+    levels = np.arange(256) / 255
+    return [((levels - mean) / std).astype("<f2") for mean, std in zip(statistics.mean, statistics.std, strict=True)]

@@ -1,0 +1,111 @@
+"""header.json: the root of trust. It covers itself, and lists every other file with its size and checksum."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from readers.format.errors import RESTORE, PackError
+from readers.format.fields import Field
+from readers.format.files import File, checksum
+from readers.format.recipe import Recipe, Statistics
+
+HEADER_NAME = "header.json"
+UNFINISHED_NAME = "packer-unfinished"
+FORMAT = "lmdb-packer"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Split:
+    """A run of consecutive samples. A pack without splits has one, named ""."""
+
+    name: str
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    recipe: Recipe
+    statistics: Statistics
+    source: dict[str, Any]
+    splits: tuple[Split, ...]
+    fields: tuple[Field, ...]
+    skipped_count: int
+    skipped: File
+    index: dict[str, File]
+    shards: tuple[File, ...]
+
+    @property
+    def samples(self) -> int:
+        return sum(split.samples for split in self.splits)
+
+    @property
+    def files(self) -> list[File]:
+        return [self.skipped, *self.index.values(), *self.shards]
+
+    def encode(self) -> bytes:
+        document = json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1)
+        body = document.removeprefix("{\n").encode() + b"\n"
+        return _first_line(body) + body
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Header":
+        document = _tuples(json.loads(data))
+        if document["format"] != FORMAT:
+            raise ValueError("it belongs to another program")
+        if document["version"] > VERSION:
+            raise NotImplementedError(document["version"])
+        body = data.partition(b"\n")[2]
+        if data != _first_line(body) + body:
+            raise ValueError("it does not match its own checksum")
+        return cls(
+            recipe=Recipe(**document["recipe"]),
+            statistics=Statistics(**document["statistics"]),
+            source=document["source"],
+            splits=tuple(Split(**split) for split in document["splits"]),
+            fields=tuple(Field(**field) for field in document["fields"]),
+            skipped_count=document["skipped_count"],
+            skipped=File(**document["skipped"]),
+            index={name: File(**file) for name, file in document["index"].items()},
+            shards=tuple(File(**file) for file in document["shards"]),
+        )
+
+
+def read_header(root: Path) -> Header:
+    path = root / HEADER_NAME
+    try:
+        return Header.decode(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise PackError(_why_no_header(root)) from None
+    except OSError as error:
+        raise PackError(f"{path} cannot be read: {error.strerror}. Check its disk and permissions.") from error
+    except NotImplementedError as version:
+        raise PackError(
+            f"{root} has format version {version}, but this release reads up to {VERSION}. Upgrade lmdb-packer."
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise PackError(f"{path} is damaged ({error}). {RESTORE}") from None
+
+
+def _why_no_header(root: Path) -> str:
+    if not root.exists():
+        return f"{root} does not exist. Check the path, or make the pack with `packer build`."
+    if (root / UNFINISHED_NAME).exists():
+        return f"{root} is an unfinished build. Run the same `packer build` command again to finish it."
+    return (
+        f"{root} has no {HEADER_NAME}, so it is not a pack, or not a whole one. "
+        "Give the directory that `packer build` made, or copy it again."
+    )
+
+
+def _first_line(body: bytes) -> bytes:
+    return b'{"checksum": "%016x",\n' % checksum(body)
+
+
+def _tuples(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_tuples, value))
+    if isinstance(value, dict):
+        return {key: _tuples(item) for key, item in value.items()}
+    return value

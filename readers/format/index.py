@@ -1,0 +1,86 @@
+"""The index: flat arrays with one entry per sample, each in a standard .npy file."""
+
+import enum
+import io
+import mmap
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from readers.format.files import File, checksum
+
+Array = NDArray[Any]
+
+# Where a record is: `key` finds it through LMDB, `offset` and `length` without.
+RECORD = np.dtype(
+    [
+        ("shard", "<u4"),
+        ("key", "<u4"),
+        ("offset", "<u8"),
+        ("length", "<u4"),
+        ("height", "<u4"),
+        ("width", "<u4"),
+        ("checksum", "<u8"),
+    ]
+)
+# What a sample was made from. Height and width are the upright source's.
+ORIGIN = np.dtype([("size_bytes", "<u8"), ("stamp", "<i8"), ("height", "<u4"), ("width", "<u4"), ("changes", "<u2")])
+
+
+class Change(enum.IntEnum):
+    """The bits of ORIGIN's `changes`."""
+
+    KEPT = 1
+    TURNED = 2
+    CONVERTED = 4
+    FLATTENED = 8
+    ENLARGED = 16
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Entries of unequal length: entry i is data[bounds[i]:bounds[i + 1]]."""
+
+    bounds: Array
+    data: Array
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[str]) -> "Ragged":
+        encoded = [text.encode("utf-8", "surrogateescape") for text in texts]
+        bounds = np.cumsum([0, *map(len, encoded)], dtype="<i8")
+        return cls(bounds, np.frombuffer(b"".join(encoded), "u1"))
+
+    def text(self, i: int) -> str:
+        return self[i].tobytes().decode("utf-8", "surrogateescape")
+
+    def __getitem__(self, i: int) -> Array:
+        return self.data[self.bounds[i] : self.bounds[i + 1]]
+
+    def columns(self, name: str) -> dict[str, Array]:
+        return {f"{name}-bounds": self.bounds, name: self.data}
+
+
+def encode_column(column: Array) -> memoryview:
+    stream = io.BytesIO()
+    np.lib.format.write_array(stream, column, version=(1, 0), allow_pickle=False)
+    return stream.getbuffer()
+
+
+def map_column(root: Path, file: File) -> Array:
+    """The checked, read-only column. Mapping lets all processes on a machine share one copy."""
+    descriptor = file.open(root)
+    try:
+        mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise file.unreadable(root, error) from error
+    finally:
+        os.close(descriptor)
+    file.confirm(root, checksum(mapped))
+    np.lib.format.read_magic(mapped)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(mapped)
+    return np.frombuffer(mapped, dtype, offset=mapped.tell()).reshape(shape)

@@ -1,0 +1,43 @@
+"""How an item becomes a sample. It imports nothing heavy, so that `packer --help` can list the choices."""
+
+from dataclasses import dataclass
+
+FITS = ("crop", "short", "pad", "stretch")
+FILTERS = ("bilinear", "bicubic", "lanczos")
+CODECS = ("jpeg", "raw", "float16")
+CHROMAS = ("444", "422", "420")
+MAX_SIDE = 16_384
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    size: tuple[int, int] | None = None  # height, width; None keeps each image's size
+    fit: str = "crop"
+    filter: str = "bilinear"
+    codec: str = "jpeg"
+    quality: int = 90
+    chroma: str = "444"
+    keep_jpeg: bool = True  # store a JPEG that needs no work byte for byte
+    ignore_icc: bool = False
+
+    def __post_init__(self) -> None:
+        for value, known in ((self.fit, FITS), (self.filter, FILTERS), (self.codec, CODECS), (self.chroma, CHROMAS)):
+            if value not in known:
+                raise ValueError(f"{value!r} is not one of {', '.join(known)}")
+
+    @property
+    def channels(self) -> int:
+        return 3
+
+    @property
+    def stored_dtype(self) -> str:
+        """The numpy type of a decoded record."""
+        return "<f2" if self.codec == "float16" else "u1"
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Per channel, on a 0..1 scale."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]

@@ -1,0 +1,74 @@
+"""The one multiply-add that is left of normalization, and the guards that keep it from running twice."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision.transforms.functional import pil_to_tensor
+
+from readers.format.recipe import Statistics
+
+
+def coefficients(statistics: Statistics, full_scale: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """float32 [C] `scale` and `shift`, so that pixel * scale + shift normalizes pixels of 0..`full_scale`."""
+    mean, std = torch.tensor([statistics.mean, statistics.std], dtype=torch.float64, device="cpu")
+    return (1 / (std * full_scale)).float(), (-mean / std).float()
+
+
+class Normalizer(torch.nn.Module):
+    """uint8 [..., C, H, W] on any device to normalized floats: float32, or the dtype the module was cast to."""
+
+    scale: torch.Tensor
+    shift: torch.Tensor
+
+    def __init__(self, statistics: Statistics) -> None:
+        super().__init__()
+        scale, shift = coefficients(statistics, 255)
+        self.register_buffer("scale", scale.view(-1, 1, 1))
+        self.register_buffer("shift", shift.view(-1, 1, 1))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if images.is_floating_point():
+            raise TypeError(
+                "The normalizer takes uint8 images, but got floats, which are already scaled or normalized. "
+                "Remove the normalizer, or what made the floats: normalize=True, ToTensor, ToDtype or a float16 pack."
+            )
+        if images.dim() < 3 or images.shape[-3] != self.scale.shape[0]:
+            raise ValueError(f"The normalizer takes [..., {self.scale.shape[0]}, H, W], but got {list(images.shape)}.")
+        scale = self.scale.to(images.device, non_blocking=images.is_cuda)
+        return torch.addcmul(self.shift.to(images.device, non_blocking=images.is_cuda), images, scale)
+
+
+def normalize_sample(image: Any, statistics: Statistics) -> Any:
+    """What a transform returned (an image, or a list or dict of views of it) as normalized float32."""
+    if isinstance(image, dict):
+        return {name: normalize_sample(view, statistics) for name, view in image.items()}
+    if isinstance(image, list | tuple):
+        return type(image)(normalize_sample(view, statistics) for view in image)
+    if isinstance(image, Image.Image):
+        image = pil_to_tensor(image)
+    channels = len(statistics.mean)
+    if not isinstance(image, torch.Tensor) or image.dim() < 3 or image.shape[-3] != channels:
+        found = f"{type(image).__name__} {list(getattr(image, 'shape', ()))}"
+        raise ValueError(f"normalize=True needs a [{channels}, H, W] tensor from the transform, but got {found}.")
+    # Noise and erasing may leave 0..1 in places, so the mean decides.
+    if image.dtype != torch.uint8 and not -0.1 <= (level := image.float().mean().item()) <= 1.1:
+        raise ValueError(
+            f"normalize=True needs uint8 or 0..1 floats from the transform, but got {image.dtype} with mean "
+            f"{level:.2f}. If the transform normalizes, remove normalize=True; if it casts, add scale=True."
+        )
+    full_scale = 255 if image.dtype == torch.uint8 else 1
+    if image.dim() == 3 and image.stride(0) == 1:
+        # Channels last: whole rows vectorize, where a broadcast over three channels does not.
+        rows = image.permute(1, 2, 0).flatten(1).to(torch.float32, copy=True)
+        scale, shift = _tiled(statistics, full_scale, image.shape[2])
+        return torch.addcmul(shift, rows, scale, out=rows).unflatten(1, (-1, channels)).permute(2, 0, 1)
+    scale, shift = _tiled(statistics, full_scale, 1)
+    return image.to(torch.float32, copy=True).mul_(scale.view(-1, 1, 1)).add_(shift.view(-1, 1, 1))
+
+
+@lru_cache(maxsize=256)
+def _tiled(statistics: Statistics, full_scale: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
+    scale, shift = coefficients(statistics, full_scale)
+    return scale.repeat(width), shift.repeat(width)

@@ -1,0 +1,1 @@
+"""Measures this project beside its peers. docs/benchmarks.md has the method and the results."""

@@ -1,0 +1,80 @@
+"""Datasets of any size, made by repeating real photos through hard links."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+Results = Iterator[tuple[str, dict[str, float]]]
+
+_FILES_PER_CLASS = 1000
+
+
+@dataclass(frozen=True)
+class Inputs:
+    photos: Path
+    large: Path | None
+    work: Path
+    scale: float
+    only: str
+
+    def wants(self, row: str) -> bool:
+        return bool(re.search(self.only, row))
+
+    def folder(self, kind: str, count: int) -> tuple[Path, int]:
+        """Class folders of `count` times `scale` images, and that number."""
+        count = round(count * self.scale)
+        root = self.work / f"{kind}-{count}"
+        if not root.exists():
+            draft, originals = root.with_suffix(".draft"), self._originals(kind)
+            shutil.rmtree(draft, ignore_errors=True)
+            for i in range(count):
+                folder = draft / f"class{i // _FILES_PER_CLASS:04}"
+                if i % _FILES_PER_CLASS == 0:
+                    folder.mkdir(parents=True)
+                os.link(originals[i % len(originals)], folder / f"{i:08}.jpg")
+            draft.rename(root)
+        return root, count
+
+    def pack(self, kind: str, count: int, *options: str) -> Path:
+        source, _ = self.folder(kind, count)
+        out = self.work / f"{source.name}{''.join(options)}.lmdb"
+        if not (out / "header.json").exists():
+            packer("build", source, out, *options)
+        return out
+
+    def _originals(self, kind: str) -> list[Path]:
+        home = self.work / "originals" / kind
+        if not home.exists():
+            home.mkdir(parents=True)
+            given = self.large if kind == "large" else self.photos
+            for i, path in enumerate(sorted(p for p in given.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))):
+                if shrink := _SHRINK.get(kind):
+                    shrink(Image.open(path).convert("RGB")).save(home / f"{i:06}.jpg", quality=90)
+                else:
+                    shutil.copyfile(path, home / f"{i:06}.jpg")
+        return sorted(home.iterdir())
+
+
+_SHRINK: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "thumbnails": lambda image: ImageOps.fit(image, (32, 32)),
+    "oblongs": lambda image: ImageOps.cover(image, (40, 40)),
+}
+
+
+def packer(*arguments: object) -> float:
+    """Runs the whole command. Returns its seconds."""
+    return seconds_of([sys.executable, "-m", "packer", *map(str, arguments)])
+
+
+def seconds_of(command: list[str]) -> float:
+    started = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - started
