@@ -1,5 +1,6 @@
 """The `packer` command: options and exit codes. Heavy imports wait until a command runs, so that --help is instant."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,6 +73,7 @@ def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
     from packer import console, summaries
     from packer.build.run import build
 
+    gc.set_threshold(200_000)  # a listing is millions of objects and no cycles
     with failures_as_messages(as_json, "Interrupted. Run the same command again to resume."):
         checked = options.build_options(given)
         with console.progress("images") as progress:

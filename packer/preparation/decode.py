@@ -82,8 +82,8 @@ def _decode_jpeg(data: bytes, recipe: Recipe) -> Decoded | None:
 def _jpeg_metadata(data: bytes) -> tuple[bool, int, bytes | None]:
     """Whether it is baseline, its orientation and its profile. Pillow's parser would double a thumbnail's cost."""
     baseline, orientation, chunks = False, 0, []
-    position = 2
-    while position + 4 < len(data) and data[position] == 0xFF and (marker := data[position + 1]) != 0xDA:
+    position, last = 2, len(data) - 4
+    while position < last and data[position] == 0xFF and (marker := data[position + 1]) != 0xDA:
         if marker == 0xFF:  # a fill byte
             position += 1
             continue

@@ -1,7 +1,7 @@
 """Where a source's pixels go in its sample. Sizes are (height, width)."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from readers.format.resample import Box
 
@@ -30,13 +30,13 @@ class Geometry:
     canvas: Size
     corner: Size = (0, 0)
 
-    @property
+    @cached_property
     def shrink(self) -> float:
         """Source pixels per sample pixel, along the axis that shrinks less."""
         left, top, right, bottom = self.box
         return min((bottom - top) / self.content[0], (right - left) / self.content[1])
 
-    @property
+    @cached_property
     def cut_share(self) -> float:
         left, top, right, bottom = self.box
         return 1 - (right - left) * (bottom - top) / (self.source[0] * self.source[1])

@@ -4,6 +4,7 @@ import os
 import stat
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from packer.errors import BadFile, BuildError
@@ -18,6 +19,7 @@ IMAGE_SUFFIXES = tuple(
     for suffix in "jpg jpeg png webp jpe jfif mpo avif tif tiff bmp gif pbm pgm ppm pnm jp2 j2k heic heif".split()  # noqa: SIM905
 )
 MAX_FILE_BYTES = 2_000_000_000
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _LITTER = frozenset({"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found", "__pycache__"})
 
 
@@ -85,14 +87,23 @@ def read_file(prefix: str, path: str, size_bytes: int) -> bytes:
         raise BadFile(f"the file has {size_bytes:,} bytes, over the limit of {MAX_FILE_BYTES:,}")
     if not size_bytes:
         raise BadFile("the file is empty" if os.path.isfile(prefix + path) else "a broken link, or not a regular file")
-    with open(prefix + path, "rb", buffering=0) as file:
-        return file.readall()
+    # Knowing the size saves half of the system calls that `open` would spend on a thumbnail.
+    descriptor = os.open(prefix + path, _READ_FLAGS)
+    try:
+        data = os.read(descriptor, size_bytes + 1)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, prefix + path) from error
+    finally:
+        os.close(descriptor)
+    if len(data) != size_bytes:
+        raise BuildError(f"{prefix}{path} changed during the build. Run the command again; finished work is kept.")
+    return data
 
 
 def _scan(directory: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> _Folder:
     folder = _Folder(prefix)
     with os.scandir(directory) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
+        entries = sorted(listing, key=attrgetter("name"))
     for entry in entries:
         name = entry.name.lower()
         if name[0] == "." or name in _LITTER:

@@ -39,7 +39,7 @@ def write_shard(path: Path, stem: str, values: Iterable[bytes]) -> tuple[File, l
     except lmdb.Error as error:
         raise OSError(errno.EIO, f"LMDB could not write; is the disk full? ({error})", str(path)) from error
     with _open_for_reading(path) as database, database.begin(buffers=True) as transaction:
-        spans = [(np.frombuffer(value, "u1").ctypes.data, len(value)) for _, value in transaction.cursor()]
+        spans = [(_address(value), len(value)) for value in transaction.cursor().iternext(keys=False)]
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:  # noqa: SIM117
         with memoryview(mapped) as content:
             return File.describe(stem, ".mdb", content), _locate(path, content, spans, checksums)
@@ -54,6 +54,10 @@ def read_shard(path: Path, keys: Iterable[int]) -> Iterator[bytes | None]:
 
 def _open_for_reading(path: Path) -> lmdb.Environment:
     return lmdb.open(os.fspath(path), subdir=False, readonly=True, lock=False)
+
+
+def _address(value: memoryview) -> int:
+    return np.frombuffer(value, np.uint8).ctypes.data
 
 
 def _commits(values: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -1,4 +1,7 @@
-"""One peer's build, in a process of its own: PEER SOURCE OUT SIZE. All store JPEG at quality 90."""
+"""One peer's build, in a process of its own: PEER SOURCE OUT SIZE.
+
+All store JPEG at quality 90, and at our 4:4:4, except FFCV, which has only the cheaper 4:2:0.
+"""
 
 import io
 import sys
@@ -82,7 +85,9 @@ def _shrink(file: tuple[str, int], size: int, draft: bool = False) -> tuple[byte
     image, stream = Image.open(file[0]), io.BytesIO()
     if draft:
         image.draft("RGB", (size, size))
-    ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR).save(stream, "JPEG", quality=90)
+    ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR).save(
+        stream, "JPEG", quality=90, subsampling=0
+    )
     return stream.getvalue(), file[1]
 
 

@@ -1,0 +1,57 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import build, fill
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "PACKER_TEST_DATA" not in os.environ:
+        pytest.skip("PACKER_TEST_DATA is not set")
+    return Path(os.environ["PACKER_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    """Twelve pictures in three classes. Shared: do not change it."""
+    names = [f"{label}/{i}.{'png' if i else 'jpg'}" for label in ("ant", "bee", "cat") for i in range(4)]
+    return fill(tmp_path_factory.mktemp("source"), names)
+
+
+@pytest.fixture(scope="session")
+def packs(source, tmp_path_factory):
+    """`source` at 32 px in each codec. Shared: do not change them."""
+    root = tmp_path_factory.mktemp("packs")
+    for codec in ("jpeg", "raw", "float16"):
+        build(source, root / codec, "--size", 32, "--codec", codec)
+    return {path.name: path for path in root.iterdir()}
+
+
+@pytest.fixture
+def pack(packs, tmp_path):
+    """A JPEG pack to damage."""
+    return shutil.copytree(packs["jpeg"], tmp_path / "pack")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.lmdb"
+
+
+@pytest.fixture
+def raw(tmp_path):
+    """A place for a test's own source."""
+    (tmp_path / "raw").mkdir()
+    return tmp_path / "raw"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")

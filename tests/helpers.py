@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+from packer.cli import main
+
+
+def picture(height=48, width=64, seed=0):
+    """Smooth, colourful and different for every seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    return path
+
+
+def fill(root, names, height=48, width=64):
+    for seed, name in enumerate(names):
+        save(picture(height, width, seed), root / name)
+    return root
+
+
+def run(*arguments):
+    """The command, in this process. An uncaught exception fails the test."""
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def start(*arguments, **options):
+    """The command, in a process of its own."""
+    command = [sys.executable, "-m", "packer", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def build(source, out, *options):
+    result = run("build", source, out, "--json", "--workers", 1, *options)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def hwc(tensor):
+    return tensor.permute(1, 2, 0).numpy()
+
+
+def psnr(one, other):
+    assert np.shape(one) == np.shape(other)
+    error = np.mean((np.asarray(one, float) - np.asarray(other, float)) ** 2)
+    return 10 * np.log10(255**2 / max(error, 1e-9))
+
+
+def flip_bit(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def contents(root):
+    return {path.name: path.read_bytes() for path in root.iterdir() if path.is_file()}
