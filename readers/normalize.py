@@ -59,13 +59,16 @@ def normalize_sample(image: Any, statistics: Statistics) -> Any:
             f"{level:.2f}. If the transform normalizes, remove normalize=True; if it casts, add scale=True."
         )
     full_scale = 255 if image.dtype == torch.uint8 else 1
-    if image.dim() == 3 and image.stride(0) == 1:
+    image = image.to(torch.float32, copy=True)
+    height, width = image.shape[-2:]
+    if image.stride() == (1, width * channels, channels):
         # Channels last: whole rows vectorize, where a broadcast over three channels does not.
-        rows = image.permute(1, 2, 0).flatten(1).to(torch.float32, copy=True)
-        scale, shift = _tiled(statistics, full_scale, image.shape[2])
-        return torch.addcmul(shift, rows, scale, out=rows).unflatten(1, (-1, channels)).permute(2, 0, 1)
+        rows = image.as_strided((height, width * channels), (width * channels, 1))
+        scale, shift = _tiled(statistics, full_scale, width)
+        torch.addcmul(shift, rows, scale, out=rows)
+        return image
     scale, shift = _tiled(statistics, full_scale, 1)
-    return image.to(torch.float32, copy=True).mul_(scale.view(-1, 1, 1)).add_(shift.view(-1, 1, 1))
+    return image.mul_(scale.view(-1, 1, 1)).add_(shift.view(-1, 1, 1))
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from packer.errors import BadFile
+from packer.errors import BadFile, BuildError
 from readers.format.index import Array
 from readers.format.recipe import Recipe
 
@@ -55,8 +55,10 @@ def apply_profile(pixels: Array, profile: bytes | None) -> tuple[Array, bool]:
 @lru_cache(maxsize=64)
 def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
     """None if the profile is broken, is for another mode, or is one of the many spellings of sRGB."""
-    from PIL import ImageCms
+    from PIL import ImageCms, features
 
+    if not features.check("littlecms2"):
+        raise BuildError("This Pillow cannot convert colour profiles. Install it with lcms2, or pass --ignore-icc.")
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError:

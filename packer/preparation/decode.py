@@ -116,6 +116,7 @@ def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
     Image.MAX_IMAGE_PIXELS = None  # _geometry has our own limit
     try:
         with warnings.catch_warnings(action="ignore"):
+            warnings.filterwarnings("error", ".* support not installed")
             image = Image.open(io.BytesIO(data), formats=_readable_formats())
             _check_pixel_count(image.height, image.width)
             image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
@@ -123,7 +124,9 @@ def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
             rgb, profile, converted, flattened = to_rgb(image, recipe)
     except UnidentifiedImageError:
         raise BadFile(_what_it_is(data)) from None
-    except _MALFORMED as error:
+    except (UserWarning, *_MALFORMED) as error:
+        if str(error).endswith(("support not installed", "not available")):
+            raise BuildError(f"This Pillow was built without a format that the source holds: {error}.") from None
         raise BadFile(f"the image is truncated or corrupt ({error})") from None
     geometry = _geometry((rgb.height, rgb.width), orientation, recipe)
     return Decoded(np.asarray(rgb), geometry, orientation, profile, converted=converted, flattened=flattened)

@@ -17,7 +17,7 @@ ROWS = {
     "32 px thumbnails": ("thumbnails", 400_000, 32),
     "40 px thumbnails, resized to 32": ("oblongs", 250_000, 32),
 }
-PEERS = ("ffcv", "ffcv_pillow", "litdata", "joblib_simd")
+PEERS = ("ffcv", "ffcv_pillow", "litdata", "joblib_simd", "joblib_simd_careful")
 
 
 def run(inputs: Inputs) -> Results:
@@ -44,7 +44,7 @@ def _clear(out: Path) -> None:
 
 def _peer_seconds(peer: str, source: Path, out: Path, size: int) -> float:
     environment = dict(os.environ)
-    if peer == "joblib_simd":
+    if "simd" in peer:
         environment["PYTHONPATH"] += os.pathsep + str(Path(".bench/pillow-simd").absolute())
     command = [sys.executable, "-m", "benchmark.peer_builds", peer, source, out, str(size)]
     with subprocess.Popen(

@@ -55,7 +55,8 @@ def litdata() -> Build:
     return build
 
 
-def joblib_simd() -> Build:
+def joblib_simd(*, draft: int = 1) -> Build:
+    """Decodes at a reduced scale, to no less than `draft` times the size. Ours is 2."""
     import lmdb
     import PIL
 
@@ -65,7 +66,7 @@ def joblib_simd() -> Build:
     def build(source: Path, out: Path, size: int) -> None:
         files = _listing(source)
         step = min(256, len(files) // (16 * WORKERS) + 1)
-        jobs = (joblib.delayed(_shrink_all)(files[i : i + step], size) for i in range(0, len(files), step))
+        jobs = (joblib.delayed(_shrink_all)(files[i : i + step], size, draft) for i in range(0, len(files), step))
         with lmdb.open(str(out), map_size=1 << 36, sync=False) as database:
             for i, samples in enumerate(joblib.Parallel(WORKERS, return_as="generator")(jobs)):
                 with database.begin(write=True) as transaction:
@@ -81,18 +82,18 @@ def _listing(source: Path) -> list[tuple[str, int]]:
     ]
 
 
-def _shrink(file: tuple[str, int], size: int, draft: bool = False) -> tuple[bytes, int]:
+def _shrink(file: tuple[str, int], size: int, draft: int = 0) -> tuple[bytes, int]:
     image, stream = Image.open(file[0]), io.BytesIO()
     if draft:
-        image.draft("RGB", (size, size))
+        image.draft("RGB", (draft * size, draft * size))
     ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR).save(
         stream, "JPEG", quality=90, subsampling=0
     )
     return stream.getvalue(), file[1]
 
 
-def _shrink_all(files: list[tuple[str, int]], size: int) -> list[tuple[bytes, int]]:
-    return [_shrink(file, size, draft=True) for file in files]
+def _shrink_all(files: list[tuple[str, int]], size: int, draft: int) -> list[tuple[bytes, int]]:
+    return [_shrink(file, size, draft) for file in files]
 
 
 PEERS = {
@@ -100,6 +101,7 @@ PEERS = {
     "ffcv_pillow": partial(ffcv, resize_in_pillow=True),
     "litdata": litdata,
     "joblib_simd": joblib_simd,
+    "joblib_simd_careful": partial(joblib_simd, draft=2),
 }
 
 if __name__ == "__main__":
