@@ -45,6 +45,12 @@ def main() -> None:
 @click.option("--quality", type=click.IntRange(1, 100), help="JPEG quality. Default: 90.")
 @click.option("--chroma", type=choice(CHROMAS), help="JPEG chroma subsampling. Default: 444, which is none.")
 @click.option("--ignore-icc", is_flag=True, help="Do not convert embedded colour profiles to sRGB.")
+@click.option(
+    "--range",
+    type=(float, float),
+    metavar="LO HI",
+    help="Black and white in 16-bit and float images. Default: 0 65535, or 0 1.",
+)
 @click.option("--mean", metavar="R,G,B", callback=options.parse_channels, help="On a 0..1 scale. Default: measured.")
 @click.option("--std", metavar="R,G,B", callback=options.parse_channels, help="On a 0..1 scale. Default: measured.")
 @click.option("--stats", type=choice(options.NAMED_STATISTICS), help="Use a well-known mean and std.")

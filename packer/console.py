@@ -47,7 +47,7 @@ def progress(unit: str, per_unit: int = 1) -> Iterator[Callable[[int, int], None
         now = time.monotonic()
         if not done:
             started = shown = now
-        elif done == total or now - shown >= _PLAIN_INTERVAL_SECONDS:
+        elif (done == total >= per_unit) or now - shown >= _PLAIN_INTERVAL_SECONDS:
             shown, rate = now, done / max(now - started, 1e-3)
             minutes, seconds = divmod(round((total - done) / rate), 60)
             count = f"{done // per_unit:,}/{total // per_unit:,} {unit}"

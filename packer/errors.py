@@ -16,3 +16,7 @@ class TooManyBad(BuildError):
 
 class BadFile(Exception):
     """One item is no usable image. The message is the reason; the build skips the item."""
+
+
+class Unsupported(Exception):
+    """An item may be fine, but needs something that is not installed. The build stops."""

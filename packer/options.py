@@ -1,5 +1,6 @@
 """What the user typed after `packer build`, as checked options."""
 
+import math
 import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -52,6 +53,9 @@ def join_channel_values(arguments: list[str]) -> list[str]:
     """`--mean 0.5 0.5 0.5` as `--mean 0.5,0.5,0.5`: click has no option of one value or three."""
     joined: list[str] = []
     for argument in arguments:
+        if argument.startswith(("--mean=", "--std=")):
+            option, _, argument = argument.partition("=")
+            joined.append(option)
         if joined[-2:-1] in (["--mean"], ["--std"]) and re.fullmatch(r"\d*\.?\d+[,\])]?", argument):
             joined[-1] += f",{argument}"
         else:
@@ -91,6 +95,8 @@ def _recipe(given: dict[str, Any], base: Recipe) -> Recipe:
             raise click.UsageError(f"--{name} needs --size: without it, images are not resized.")
     if recipe.size and recipe.fit == "short" and recipe.size[0] != recipe.size[1]:
         raise click.UsageError("--fit short takes one number as --size: the length of the short side.")
+    if recipe.range and not -math.inf < recipe.range[0] < recipe.range[1] < math.inf:
+        raise click.UsageError("--range needs LO below HI, such as --range 0 4095 for 12-bit data.")
     for name in ("quality", "chroma"):
         if name in chosen:
             if recipe.codec != "jpeg":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from packer.console import counted, size_text
 from packer.sources.splits import is_training
+from readers.format.header import UNFINISHED_NAME
 
 if TYPE_CHECKING:
     from packer.build.run import Summary
@@ -101,6 +102,8 @@ def verify_lines(root: Path, depth: str, verdict: "Verdict") -> list[str]:
     if header := verdict.header:
         listing = f", listed in {root / header.skipped.name}" if header.skipped_count else ""
         lines.append(f"The build skipped {counted(header.skipped_count, 'file')}{listing}.")
+    if header and (root / UNFINISHED_NAME).exists():
+        lines.append("An unfinished build takes up room beside the pack. Run it again to finish it.")
     if verdict.problems or not header:
         return [*lines, f"FAILED: {root} has {counted(len(verdict.problems), 'problem')} and is not safe to train on."]
     checked = {

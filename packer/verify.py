@@ -88,7 +88,7 @@ def _check(pack: Pack, file: File, shard: int | None, samples_of: _SamplesByShar
         message = str(file.unreadable(pack.root, error) if isinstance(error, OSError) else error)
         return [Problem(file.name, message, _paths(pack, samples_of(shard)[0]))]
     if wrong:
-        message = f"{pack.root / file.name} has {len(wrong):,} damaged records. {RESTORE}"
+        message = f"{pack.root / file.name} has damaged records: {len(wrong):,} of {len(records):,}. {RESTORE}"
         return [Problem(file.name, message, _paths(pack, samples[wrong]))]
     try:
         file.confirm(pack.root, whole)

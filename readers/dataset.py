@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, SupportsIndex
 
@@ -11,7 +12,7 @@ from readers.decode import read_image
 from readers.format.fields import NO_LABEL, column_name
 from readers.format.pack import Pack
 from readers.normalize import Normalizer, normalize_sample
-from readers.transforms import Transform, check_transform, run_steps, steps_of
+from readers.transforms import Transform, prepare_steps, run_steps, steps_of
 
 
 class LMDBDataset(Dataset[tuple[Any, Any]]):
@@ -29,6 +30,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         target_transform: Transform | None = None,
         normalize: bool = False,
     ) -> None:
+        if not isinstance(split, str | None):
+            raise TypeError(f"The second argument is split=, not {type(split).__name__}. Pass transform= by name.")
         self.pack = Pack(root)
         self.root = self.pack.root
         self.split = split
@@ -42,7 +45,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.class_to_idx = {name: i for i, name in enumerate(self.classes)}
         self.mean, self.std = header.statistics.mean, header.statistics.std
         self.stored_normalized = header.recipe.codec == "float16"
-        self._checked: tuple[list[Transform], bool] | None = None
+        self._prepared_for: tuple[list[Transform], bool] | None = None
         self.steps()
 
     def __len__(self) -> int:
@@ -50,13 +53,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
         sample = self._sample(index)
-        image = read_image(self.pack, sample)
-        if self.transform is not None:
-            image = run_steps(self.steps(), image)
-        if self.normalize and not self.stored_normalized:
-            image = normalize_sample(image, self.pack.header.statistics)
-        target = self.pack.column(column_name(0)).item(sample) if self.pack.header.fields else NO_LABEL
-        return image, target if self.target_transform is None else self.target_transform(target)
+        image = self.finish_image(() if self.transform is None else self.steps(), read_image(self.pack, sample))
+        return image, self.read_targets([sample])[0]
 
     def path(self, index: SupportsIndex) -> str:
         """The source file's path, relative to the source, with forward slashes."""
@@ -68,14 +66,16 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     @property
     def targets(self) -> list[Any]:
-        """Every sample's target, before `target_transform`. To relabel, use `target_transform` or a subclass."""
+        """Every sample's target, before `target_transform`."""
         return self._targets
+
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        raise AttributeError("targets are the pack's own. To relabel, use target_transform or override __getitem__.")
 
     @cached_property
     def _targets(self) -> list[Any]:
-        if not self.pack.header.fields:
-            return [NO_LABEL] * len(self)
-        return self.pack.column(column_name(0))[self.sample_numbers.start : self.sample_numbers.stop].tolist()
+        return self._stored_targets(self.sample_numbers)
 
     @property
     def normalizer(self) -> Normalizer:
@@ -84,11 +84,30 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def steps(self) -> list[Transform]:
         """The transform's steps. Users replace and edit transforms, so each new state is checked."""
-        steps = steps_of(self.transform)
-        if (steps, self.normalize) != self._checked:
-            check_transform(self.transform, normalize=self.normalize, stored_normalized=self.stored_normalized)
-            self._checked = steps, self.normalize
-        return steps
+        state = steps_of(self.transform), self.normalize
+        if state != self._prepared_for:
+            self._steps = prepare_steps(
+                self.transform, normalize=self.normalize, stored_normalized=self.stored_normalized
+            )
+            self._prepared_for = state
+        return self._steps
+
+    def finish_image(self, steps: Sequence[Transform], image: Any) -> Any:
+        """Runs `steps`, which end the transform, and then normalizes if asked to."""
+        image = run_steps(steps, image) if steps else image
+        if self.normalize and not self.stored_normalized:
+            return normalize_sample(image, self.pack.header.statistics)
+        return image
+
+    def read_targets(self, samples: Iterable[int]) -> list[Any]:
+        """The targets of the pack's sample numbers `samples`, after `target_transform`."""
+        targets = self._stored_targets(samples)
+        return targets if self.target_transform is None else list(map(self.target_transform, targets))
+
+    def _stored_targets(self, samples: Iterable[int]) -> list[Any]:
+        if not self.pack.header.fields:
+            return [NO_LABEL for _ in samples]
+        return list(map(self.pack.column(column_name(0)).item, samples))
 
     def _sample(self, index: SupportsIndex) -> int:
         try:

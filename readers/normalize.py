@@ -52,11 +52,12 @@ def normalize_sample(image: Any, statistics: Statistics) -> Any:
     if not isinstance(image, torch.Tensor) or image.dim() < 3 or image.shape[-3] != channels:
         found = f"{type(image).__name__} {list(getattr(image, 'shape', ()))}"
         raise ValueError(f"normalize=True needs a [{channels}, H, W] tensor from the transform, but got {found}.")
-    # Noise and erasing may leave 0..1 in places, so the mean decides.
-    if image.dtype != torch.uint8 and not -0.1 <= (level := image.float().mean().item()) <= 1.1:
+    # Noise and erasing may leave 0..1 in places, but not in most.
+    if image.dtype != torch.uint8 and ((image < -0.1) | (image > 1.1)).float().mean() > 0.35:
         raise ValueError(
-            f"normalize=True needs uint8 or 0..1 floats from the transform, but got {image.dtype} with mean "
-            f"{level:.2f}. If the transform normalizes, remove normalize=True; if it casts, add scale=True."
+            f"normalize=True needs uint8 or 0..1 floats from the transform, but got {image.dtype} from "
+            f"{image.min():.3g} to {image.max():.3g}. If the transform normalizes, remove normalize=True; "
+            "if it casts, add scale=True."
         )
     full_scale = 255 if image.dtype == torch.uint8 else 1
     image = image.to(torch.float32, copy=True)

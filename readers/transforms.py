@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 from torchvision.transforms.functional import to_pil_image
@@ -13,6 +15,7 @@ Transform = Callable[[Any], Any]
 TO_TENSOR = (v1.ToTensor, v2.ToTensor)
 PIL_TO_TENSOR = (v1.PILToTensor, v2.PILToTensor)
 NORMALIZE = (v1.Normalize, v2.Normalize)
+CASTS = (v2.ToDtype, v1.ConvertImageDtype, v2.ConvertImageDtype)
 _TO_PIL = (v1.ToPILImage, v2.ToPILImage)
 _FROM_PIL = TO_TENSOR + PIL_TO_TENSOR
 
@@ -35,33 +38,61 @@ def steps_of(transform: Transform | None) -> list[Transform]:
     return [transform]
 
 
+def as_pil(image: torch.Tensor) -> Any:
+    return to_pil_image(image)
+
+
+def prepare_steps(transform: Transform | None, *, normalize: bool, stored_normalized: bool) -> list[Transform]:
+    """The checked steps. If any need a PIL image, as ImageFolder gave them, the first is `as_pil`."""
+    for part in _parts(transform, set()):
+        _check_part(part, normalize, stored_normalized)
+    steps = steps_of(transform)
+    for number, step in enumerate(steps):
+        parts = list(_parts(step, set()))
+        if stored_normalized or any(isinstance(part, _TO_PIL) for part in parts):
+            break
+        if any(isinstance(part, _FROM_PIL) for part in parts):
+            return [as_pil, *steps] if number or not isinstance(step, _FROM_PIL) else steps
+    return steps
+
+
 def run_steps(steps: Sequence[Transform], image: Any) -> Any:
-    """Steps ahead of a `ToTensor` get a PIL image, as they did from ImageFolder; all others get the tensor."""
-    boundary = next((i for i, step in enumerate(steps) if isinstance(step, _FROM_PIL)), 0)
-    if boundary and image.dtype == torch.uint8 and not any(isinstance(step, _TO_PIL) for step in steps[:boundary]):
-        image = to_pil_image(image)
     for step in steps:
-        if not (isinstance(step, _FROM_PIL) and isinstance(image, torch.Tensor)):
-            image = step(image)
-        elif isinstance(step, TO_TENSOR) and image.dtype == torch.uint8:
-            image = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format).div_(255)
+        dtype = image.dtype if isinstance(image, torch.Tensor) else None
+        if dtype and isinstance(step, _FROM_PIL):
+            if isinstance(step, TO_TENSOR) and dtype == torch.uint8:
+                image = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format).div_(255)
+        elif dtype == torch.float16 and not isinstance(step, CASTS):
+            # On a CPU, torch's warps give NaN in float16.
+            image = tree_map_only(torch.Tensor, lambda t: t.half() if t.is_floating_point() else t, step(image.float()))
+        else:
+            try:
+                image = step(image)
+            except (TypeError, AttributeError) as error:
+                if dtype:
+                    error.add_note("This step was given a tensor. If it needs a PIL image, put ToPILImage() first.")
+                raise
     return image
 
 
-def check_transform(transform: Transform | None, *, normalize: bool, stored_normalized: bool) -> None:
-    """Refuses a transform that would normalize twice, or change the colours of normalized pixels."""
-    for part in _parts(transform, set()):
-        if isinstance(part, NORMALIZE) and stored_normalized:
-            raise ValueError("A float16 pack is already normalized. Remove Normalize from the transform.")
-        if isinstance(part, NORMALIZE) and normalize:
+def _check_part(part: Any, normalize: bool, stored_normalized: bool) -> None:
+    """Refuses what would normalize twice, or read normalized pixels as plain ones."""
+    name, module = type(part).__name__, type(part).__module__
+    # torchvision's weights carry presets that normalize; timm, kornia and others have their own Normalize.
+    if isinstance(part, NORMALIZE) or name == "Normalize" or module == "torchvision.transforms._presets":
+        if stored_normalized:
+            raise ValueError(f"A float16 pack is already normalized. Remove {name} from the transform.")
+        if normalize:
             raise ValueError(
-                "Both normalize=True and the transform's Normalize would normalize. Remove Normalize to use the "
+                f"Both normalize=True and the transform's {name} would normalize. Remove {name} to use the "
                 "pack's statistics, or normalize=True to use your own."
             )
-        kind = type(part)
-        if stored_normalized and kind.__name__ in _NEED_PLAIN_PIXELS and kind.__module__.startswith("torchvision"):
+    if stored_normalized and module.startswith("torchvision"):
+        to_integers = isinstance(part, CASTS) and not getattr(part.dtype, "is_floating_point", True)
+        fill = getattr(part, "fill", None) or 0
+        if name in _NEED_PLAIN_PIXELS or to_integers or np.any(list(fill.values()) if isinstance(fill, dict) else fill):
             raise ValueError(
-                f"{kind.__name__} needs plain pixels, but a float16 pack holds normalized ones. "
+                f"{part} works on plain pixel values, but a float16 pack holds normalized ones. "
                 "Remove it, or build the pack with --codec raw."
             )
 

@@ -13,6 +13,7 @@ from PIL import ImageFilter
 from torch.utils import data as torch_data
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
+from torchvision.models import ResNet18_Weights
 from torchvision.transforms import v2
 
 from packer.build import plan
@@ -123,9 +124,33 @@ def test_unscaled_floats_are_not_normalized_in_silence(packs):
         LMDBDataset(packs["raw"], transform=v2.ToDtype(torch.float32), normalize=True)[0]
 
 
-def test_colour_transforms_refuse_normalized_pixels(packs):
+@pytest.mark.parametrize("step", [v1.ColorJitter(0.4), v1.Pad(2, fill=255), v2.ToDtype(torch.uint8, scale=True)])
+def test_steps_for_plain_pixels_refuse_normalized_ones(packs, step):
     with pytest.raises(ValueError, match="--codec raw"):
-        LMDBDataset(packs["float16"], transform=v1.ColorJitter(0.4))
+        LMDBDataset(packs["float16"], transform=step)
+
+
+@pytest.mark.parametrize(("codec", "normalize"), [("jpeg", True), ("float16", False)])
+def test_a_weights_preset_does_not_normalize_twice(packs, codec, normalize):
+    with pytest.raises(ValueError, match="Remove ImageClassification"):
+        LMDBDataset(packs[codec], transform=ResNet18_Weights.DEFAULT.transforms(), normalize=normalize)
+
+
+def test_warps_of_float16_are_computed_in_float32(source, out):
+    build(source, out, "--size", 224, "--codec", "float16")
+    turn = v1.RandomRotation((15, 15))
+    assert torch.equal(LMDBDataset(out, transform=turn)[0][0], turn(LMDBDataset(out)[0][0].float()).half())
+
+
+@pytest.mark.parametrize("version", [v1, v2])
+def test_to_tensor_works_inside_a_wrapper(packs, version):
+    views, _ = LMDBDataset(packs["raw"], transform=TwoViews(version.Compose([version.ToTensor()])))[0]
+    assert torch.equal(views[1], LMDBDataset(packs["raw"])[0][0] / 255)
+
+
+def test_imagefolders_argument_order_gets_a_message(packs):
+    with pytest.raises(TypeError, match="transform= by name"):
+        LMDBDataset(packs["raw"], v1.ToTensor())
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -83,3 +83,37 @@ def test_a_class_called_train_stays_a_class(raw, out):
 def test_a_single_wrapper_folder_is_looked_through(raw, out):
     build(fill(raw, ["photos/a/0.png", "photos/b/0.png"]), out)
     assert listing(out) == [("photos/a/0.png", 0), ("photos/b/0.png", 1)]
+
+
+@pytest.mark.parametrize(
+    ("train", "held_out", "targets"),
+    [
+        ("train/train", "test/test/b/0.png", [1]),
+        ("train", "val/images/0.png", [-1]),
+        ("train", "test/test/0.png", [-1]),
+        ("train", "val/b/2024/0.png", [1]),
+        ("train", "unlabeled/0.png", [-1]),
+        ("seg_train/seg_train", "seg_test/seg_test/a/0.png", [0]),
+    ],
+)
+def test_splits_as_archives_leave_them(raw, out, train, held_out, targets):
+    assert build(fill(raw, [f"{train}/a/0.png", f"{train}/b/0.png", held_out]), out)["classes"] == ["a", "b"]
+    assert LMDBDataset(out, held_out.split("/")[0]).targets == targets
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [("train/Ant train/Bee val/ant", "spells it 'Ant'"), ("train/a val/a old/a", "look like splits, but old")],
+)
+def test_an_ambiguous_layout_is_refused(raw, out, names, message):
+    assert message in run("build", fill(raw, [f"{name}/0.png" for name in names.split()]), out).stderr
+
+
+def test_classes_that_only_end_like_splits_stay_classes(raw, out):
+    names = ["blood_test", "bullet_train", "freight_train"]
+    assert build(fill(raw, [f"{name}/0.png" for name in names]), out)["classes"] == names
+
+
+def test_a_known_class_is_no_wrapper(packs, raw, out):
+    build(fill(raw, ["cat/2023/0.png", "cat/2024/0.png"]), out, "--like", packs["raw"])
+    assert LMDBDataset(out).targets == [2, 2]

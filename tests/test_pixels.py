@@ -142,3 +142,9 @@ def test_a_harmless_flaw_in_a_jpeg_is_no_fault(raw, out, spoil):
     (raw / "a.jpg").write_bytes(spoil(data))
     build(raw, out)
     assert psnr(hwc(LMDBDataset(out)[0][0]), prepared(data)) > 38
+
+
+def test_range_sets_black_and_white(raw, out):
+    save(Image.fromarray(np.array([[0, 100, 612, 1120, 4095]], np.uint16)), raw / "a.png")
+    build(raw, out, "--range", 100, 1120, "--codec", "raw")
+    assert LMDBDataset(out)[0][0][0].tolist() == [[0, 0, 128, 255, 255]]

@@ -58,7 +58,7 @@ class Summary:
 def build(source_path: Path, out: Path, options: Options, progress: Progress = lambda done, total: None) -> Summary:
     started = time.perf_counter()
     output.check_output(out, source_path, overwrite=options.overwrite)
-    source = open_folder(source_path, out)
+    source = open_folder(source_path, out, options.like_fields[0].classes if options.like_fields else ())
     fields = _fields(source, options.like_fields)
     items = source.items
     with output.sole_writer(out):
@@ -92,6 +92,7 @@ def build(source_path: Path, out: Path, options: Options, progress: Progress = l
             shards=tuple(receipt.shard for receipt in receipts if receipt.shard),
         )
         output.publish(out, header)
+    resumed = sum(len(receipt.rows) for receipt in receipts if receipt.reused)
     records, origins = columns["records"], columns["origins"]
     return Summary(
         out=out,
@@ -101,7 +102,7 @@ def build(source_path: Path, out: Path, options: Options, progress: Progress = l
         changes={change.name.lower(): int(np.count_nonzero(origins["changes"] & change.value)) for change in Change},
         cut_share=sum(receipt.cut_share_total for receipt in receipts) / len(good),
         one_shape=not (np.ptp(records["height"]) or np.ptp(records["width"])),
-        notes=source.notes,
+        notes=source.notes + [f"Resumed: {resumed:,} samples were done already."] * (resumed > 0),
         seconds=time.perf_counter() - started,
     )
 

@@ -25,7 +25,8 @@ def encode_skipped(items: Sequence[Item], bad: Mapping[int, str]) -> bytes:
 def too_many_bad(items: Sequence[Item], bad: Mapping[int, str], limit: MaxBad | None) -> str | None:
     """Why the build must fail, if it must. A limit that the user gives replaces both default rules."""
     count = f"{len(bad):,} of {len(items):,} files are bad"
-    remedy = f"Mend them, or pass --max-bad {len(bad)} to skip them; the work done so far is kept."
+    instead = " in place of your limit" if limit else ""
+    remedy = f"Mend them, or skip them with --max-bad {len(bad)}{instead}; the work done so far is kept."
     if len(bad) == len(items):
         return f"{count}, so there is nothing to pack."
     if limit:

@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
-from packer.errors import BadFile
+from packer.errors import BadFile, BuildError, Unsupported
 from packer.preparation.sample import Sample, prepare_sample
 from packer.preparation.statistics import PixelSums, Sums
 from readers.format.files import File, checksum
@@ -45,6 +45,7 @@ class Receipt:
     bad: dict[int, str]  # an item's position in the task, and the reason
     sums: Sums
     cut_share_total: float
+    reused: bool = False
 
     def encode(self) -> bytes:
         return json.dumps({**asdict(self), "rows": self.rows.tolist(), "bad": list(self.bad.items())}).encode()
@@ -104,6 +105,8 @@ def _samples(task: Task, bad: dict[int, str]) -> Iterator[Sample]:
             yield prepare_sample(task.read(path, size_bytes), task.recipe)
         except BadFile as reason:
             bad[position] = str(reason)
+        except Unsupported as need:
+            raise BuildError(f"{path}: {need}") from None
 
 
 def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
@@ -114,7 +117,7 @@ def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
         whole = not shard or f"{checksum(np.memmap(task.out / shard.name, mode='r')):016x}" == shard.checksum  # type: ignore[arg-type]
     except (FileNotFoundError, ValueError):
         return None
-    return receipt if whole else None
+    return replace(receipt, reused=True) if whole else None
 
 
 def _table(rows: list[tuple[int, ...]]) -> Array:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import joblib
@@ -27,11 +28,22 @@ def run_all(function: Callable[[Task], Result], tasks: Iterable[Task], workers: 
         initargs=(os.getpid(),),
     )
     try:
-        yield from parallel(joblib.delayed(function)(task) for task in tasks)
+        with _ignoring_ctrl_c():  # which the workers inherit, so that they are quiet even while they start
+            results = parallel(joblib.delayed(function)(task) for task in tasks)
+        yield from results
     except BrokenExecutor as error:
         raise BuildError(
             "A worker died, most likely for lack of memory. Run the command again, with fewer --workers, to resume."
         ) from error
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _follow_parent(parent: int) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from packer.errors import BadFile, BuildError
+from packer.errors import BadFile, Unsupported
 from readers.format.index import Array
 from readers.format.recipe import Recipe
 
@@ -24,7 +24,7 @@ def to_rgb(image: Image.Image, recipe: Recipe) -> tuple[Image.Image, bytes | Non
     profile = profile if isinstance(profile, bytes) and not recipe.ignore_icc else None
     converted = False
     if image.mode.startswith(("I", "F")):
-        image, converted = _to_8_bits(image), True
+        image, converted = _to_8_bits(image, recipe.range), True
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in _GREY_MODES else "RGBA")
         alpha = image.getchannel("A")
@@ -58,7 +58,7 @@ def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
     from PIL import ImageCms, features
 
     if not features.check("littlecms2"):
-        raise BuildError("This Pillow cannot convert colour profiles. Install it with lcms2, or pass --ignore-icc.")
+        raise Unsupported("This Pillow cannot convert colour profiles. Install it with lcms2, or pass --ignore-icc.")
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError:
@@ -71,14 +71,17 @@ def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
     return transform if np.abs(shift).max() > 1 else None
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image, given: tuple[float, float] | None) -> Image.Image:
     """16-bit integers or 0..1 floats. Scaling each image by its own range would lose how bright it is."""
-    values = np.asarray(image, np.float32)
-    full_scale = 1 if image.mode == "F" else 65535
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    black, white = given or (0, 1 if image.mode == "F" else 65535)
     low, high = values.min(), values.max()
-    if not (low >= -0.01 * full_scale and high <= 1.01 * full_scale) or 0 < high < full_scale / 15:
-        raise BadFile(f"its values span {low:g}..{high:g} of 0..{full_scale}, so it would come out black or clipped")
-    grey = Image.fromarray(np.rint(values.clip(0, full_scale) * (255 / full_scale)).astype(np.uint8))
+    if not given and (low < -0.01 * white or high > 1.01 * white or 0 < high < white / 15):
+        raise BadFile(
+            f"its values span {low:g}..{high:g} of 0..{white}, so it would come out nearly black or clipped; "
+            "give the values of black and white with --range LO HI"
+        )
+    grey = Image.fromarray(np.rint((values.clip(black, white) - black) * (255 / (white - black))).astype(np.uint8))
     if (clear := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(values != clear))
     return grey

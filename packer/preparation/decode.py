@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from packer.errors import BadFile, BuildError
+from packer.errors import BadFile, Unsupported
 from packer.preparation.colour import to_rgb
 from packer.preparation.geometry import TURNS, Geometry, Size, plan_geometry
 from readers.format.index import Array
@@ -126,7 +126,7 @@ def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
         raise BadFile(_what_it_is(data)) from None
     except (UserWarning, *_MALFORMED) as error:
         if str(error).endswith(("support not installed", "not available")):
-            raise BuildError(f"This Pillow was built without a format that the source holds: {error}.") from None
+            raise Unsupported(f"This Pillow was built without its format: {error}.") from None
         raise BadFile(f"the image is truncated or corrupt ({error})") from None
     geometry = _geometry((rgb.height, rgb.width), orientation, recipe)
     return Decoded(np.asarray(rgb), geometry, orientation, profile, converted=converted, flattened=flattened)
@@ -157,5 +157,5 @@ def _what_it_is(data: bytes) -> str:
     if b"<html" in start or b"<!doctype html" in start:
         return "a web page, not an image"
     if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        raise BuildError("The source holds HEIC images, which this release cannot read. Convert them to JPEG.")
+        raise Unsupported("This release cannot read HEIC. Convert it to JPEG.")
     return "not an image in a known format, or its start is damaged"

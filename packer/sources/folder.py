@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from packer.errors import BadFile, BuildError
 from packer.sources.source import Item, Source
-from packer.sources.splits import is_split
+from packer.sources.splits import are_splits, is_training
 from readers.format.fields import Field
 from readers.format.files import LISTED_NAME
 from readers.format.header import UNFINISHED_NAME
@@ -42,7 +43,7 @@ class _Folder:
         return [Item(*image, split, label) for folder in folders for image in folder.images]
 
 
-def open_folder(root: Path, out: Path) -> Source:
+def open_folder(root: Path, out: Path, known_classes: Collection[str] = ()) -> Source:
     """Lists `root`, leaving out `out` and any other pack inside it."""
     status = root.stat()
     avoid = {(s.st_dev, s.st_ino) for s in ([status, out.stat()] if out.exists() else [status])}
@@ -52,22 +53,24 @@ def open_folder(root: Path, out: Path) -> Source:
         others = f" Its {other_files:,} files have other endings than .jpg, .png and the like." if other_files else ""
         raise BuildError(f"{root} holds no images.{others}")
     notes = [f"Files ignored for not being images: {other_files:,}"] if other_files else []
-    while inner := _wrapped(top):
-        top = inner
-        notes.append(f"Looked through the single folder {top.prefix}")
-
-    filled = {name: child for name, child in top.children.items() if child.count()}
-    parts = {"": top}
-    if filled and all(map(is_split, filled)):
+    try:
+        while not (splits := _splits(top)) and (inner := _wrapped(top, known_classes)):
+            top = inner
+            notes.append(f"Looked through the single folder {top.prefix}")
+    except ValueError as doubt:
+        raise BuildError(f"In {root / top.prefix}, {doubt}") from None
+    if splits:
         notes += _leave_out_loose(root, top)
-        parts = filled
+    parts = _class_levels(splits, known_classes) if splits else {"": top}
     items: list[Item] = []
     classes: set[str] = set()
     for split, part in parts.items():
         if part.count() == len(part.images):
             items += part.items(split, None)
+            notes += [f"The images in {part.prefix} have no labels."] if split else []
             continue
         notes += _leave_out_loose(root, part)
+        _check_spelling(root, classes, part)
         classes.update(part.children)
         for name, child in part.children.items():
             items += child.items(split, name)
@@ -136,12 +139,46 @@ def _is_pack(directory: str) -> bool:
     return os.path.exists(os.path.join(directory, UNFINISHED_NAME))
 
 
-def _wrapped(folder: _Folder) -> _Folder | None:
-    """The one folder around the class or split folders, as unpacking an archive leaves it."""
+def _splits(folder: _Folder) -> dict[str, _Folder]:
+    filled = {name: child for name, child in folder.children.items() if child.count()}
+    return filled if are_splits(filled) else {}
+
+
+def _only_child(folder: _Folder, classes: Collection[str]) -> _Folder | None:
+    """The folder's one entry, unless that is a class."""
     if folder.images or len(folder.children) != 1:
         return None
     [(name, inner)] = folder.children.items()
-    return inner if not is_split(name) and inner.count() > 2 * len(inner.images) else None
+    return None if name.casefold() in map(str.casefold, classes) else inner
+
+
+def _wrapped(folder: _Folder, classes: Collection[str]) -> _Folder | None:
+    """The one folder around the class or split folders, as unpacking an archive leaves it."""
+    inner = _only_child(folder, classes)
+    return inner if inner and inner.count() > 2 * len(inner.images) else None
+
+
+def _class_levels(splits: dict[str, _Folder], known_classes: Collection[str]) -> dict[str, _Folder]:
+    """Looks through train/train/CLASS, and through a val/images or test/unknown that names no class."""
+    levels: dict[str, _Folder] = {}
+    classes = set(known_classes)
+    for name in sorted(splits, key=is_training, reverse=True):
+        folder = splits[name]
+        while inner := (_only_child if classes or name in folder.children else _wrapped)(folder, classes):
+            folder = inner
+        levels[name] = folder
+        classes.update(folder.children)
+    return {name: levels[name] for name in splits}
+
+
+def _check_spelling(root: Path, classes: Collection[str], split: _Folder) -> None:
+    """`classes` are those of the splits before."""
+    earlier = {name.casefold().strip(): name for name in classes if name not in split.children}
+    for name in split.children:
+        if name not in classes and (twin := earlier.get(name.casefold().strip())):
+            raise BuildError(
+                f"{root / split.prefix} has the class {name!r}, but another split spells it {twin!r}. Rename one."
+            )
 
 
 def _leave_out_loose(root: Path, folder: _Folder) -> list[str]:

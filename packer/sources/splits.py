@@ -1,15 +1,30 @@
 """The names that people give to splits."""
 
 import re
+from collections.abc import Collection
 
-_SUFFIX = r"([-_ ]?(set|data|images|imgs|\d{4}))?"
-_TRAINING = re.compile(rf"train(ing)?{_SUFFIX}", re.IGNORECASE)
-_HELD_OUT = re.compile(rf"(val(id|idation|idate)?|dev|test(ing)?|eval(uation)?|holdout){_SUFFIX}", re.IGNORECASE)
+_AROUND = r"(\w+[-_ ])?({})([-_ ]?(set|data|images|imgs|\d{{4}}))?"
+_TRAINING = re.compile(_AROUND.format("train(ing)?"), re.IGNORECASE)
+_HELD_OUT = re.compile(_AROUND.format("val(id|idation|idate)?|dev|test(ing)?|eval(uation)?|holdout"), re.IGNORECASE)
+_OTHER = re.compile(_AROUND.format("unlabell?ed|extra|pred(iction)?s?|trainval|query|gallery"), re.IGNORECASE)
 
 
 def is_training(name: str) -> bool:
     return bool(_TRAINING.fullmatch(name))
 
 
-def is_split(name: str) -> bool:
-    return is_training(name) or bool(_HELD_OUT.fullmatch(name))
+def are_splits(names: Collection[str]) -> bool:
+    """Raises ValueError if the names could be splits as well as classes."""
+    training = [match for name in names if (match := _TRAINING.fullmatch(name))]
+    held_out = [match for name in names if (match := _HELD_OUT.fullmatch(name))]
+    known = {match[0] for match in training + held_out}
+    # seg_train beside seg_test is a pair of splits; bullet_train beside freight_train or blood_test is not.
+    paired = {match[1] for match in training} & {match[1] for match in held_out}
+    if others := [name for name in names if name not in known and not _OTHER.fullmatch(name)]:
+        if paired:
+            raise ValueError(
+                f"{', '.join(sorted(known))} look like splits, but {', '.join(others[:5])} like classes. "
+                "Move the latter away, or rename the former."
+            )
+        return False
+    return bool(paired) or any(not match[1] for match in training + held_out)

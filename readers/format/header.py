@@ -91,6 +91,8 @@ def read_header(root: Path) -> Header:
 def _why_no_header(root: Path) -> str:
     if not root.exists():
         return f"{root} does not exist. Check the path, or make the pack with `packer build`."
+    if root.is_file():
+        return f"{root} is a file, not a pack. Give the directory that `packer build` made."
     if (root / UNFINISHED_NAME).exists():
         return f"{root} is an unfinished build. Run the same `packer build` command again to finish it."
     return (

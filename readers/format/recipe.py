@@ -19,6 +19,7 @@ class Recipe:
     chroma: str = "444"
     keep_jpeg: bool = True  # store a JPEG that needs no work byte for byte
     ignore_icc: bool = False
+    range: tuple[float, float] | None = None  # the values of black and white in 16-bit and float images
 
     def __post_init__(self) -> None:
         for value, known in ((self.fit, FITS), (self.filter, FILTERS), (self.codec, CODECS), (self.chroma, CHROMAS)):

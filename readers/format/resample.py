@@ -15,7 +15,7 @@ except ModuleNotFoundError:  # Linux on Arm
 # left, top, right, bottom in source pixels; fractions count
 Box = tuple[float, float, float, float]
 
-_RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
+RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 _SIMD_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
 
 
@@ -24,7 +24,7 @@ class Resampler(threading.local):
 
     def __init__(self, filter: str) -> None:
         self._filter = Image.Resampling[filter.upper()]
-        self._radius = _RADII[filter]
+        self._radius = RADII[filter]
         self._size = (0, 0)
         if simd:
             self._resizer = simd.Resizer()
