@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from readers.dataset import LMDBDataset
     from readers.format.errors import PackError
+    from readers.loader.loader import Loader
 
-__all__ = ["LMDBDataset", "PackError"]
+__all__ = ["LMDBDataset", "Loader", "PackError"]
 
 # Loaded on first use, so that build workers can import readers.format without torch.
-_HOMES = {"LMDBDataset": "readers.dataset", "PackError": "readers.format.errors"}
+_HOMES = {"LMDBDataset": "readers.dataset", "Loader": "readers.loader.loader", "PackError": "readers.format.errors"}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,4 +4,4 @@ source "$(dirname "$0")/setup.sh"
 python scripts/make_samples.py demo/raw
 packer build demo/raw demo/out.lmdb --size 64 --overwrite
 packer verify demo/out.lmdb
-python scripts/train.py demo/out.lmdb --batch-size 32 --epochs 3
+python scripts/train.py demo/out.lmdb --crop 64 --batch-size 32 --epochs 3

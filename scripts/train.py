@@ -1,32 +1,64 @@
-"""Trains a ResNet on a pack: python scripts/train.py PACK"""
+"""Trains a ResNet on a pack: on a CPU, on one GPU, or on several with `torchrun --nproc-per-node N`."""
 
 import argparse
+import os
+import time
 
 import torch
+import torch.distributed as dist
 import torchvision
-from torch.utils.data import DataLoader
+from torchvision.transforms import v2
 
-from readers import LMDBDataset
+from readers import LMDBDataset, Loader
+
+
+def main(options: argparse.Namespace) -> None:
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+    if dist.is_torchelastic_launched():
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported()
+
+    augment = v2.Compose([v2.RandomResizedCrop(options.crop), v2.RandomHorizontalFlip()])
+    dataset = LMDBDataset(options.pack, options.split, augment, normalize=True)
+    if not dataset.classes:
+        raise SystemExit(f"{options.pack} has no labels to train on.")
+    loader = Loader(
+        dataset, options.batch_size, shuffle=True, device=device, dtype=torch.bfloat16 if bf16 else torch.float32
+    )
+
+    model = torchvision.models.get_model(options.model, num_classes=len(dataset.classes))
+    model = model.to(device, memory_format=torch.channels_last)
+    if dist.is_initialized():
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+    for epoch in range(options.epochs):
+        started, total, count = time.perf_counter(), torch.zeros((), device=device), 0
+        for images, targets in loader:
+            with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+                loss = torch.nn.functional.cross_entropy(model(images), targets)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total, count = total + loss.detach() * len(images), count + len(images)
+        if not dist.is_initialized() or dist.get_rank() == 0:
+            mean_loss = total.item() / count
+            print(
+                f"epoch {epoch}: loss {mean_loss:.3f}, {count:,} images at {count / (time.perf_counter() - started):,.0f}/s"
+            )
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pack")
     parser.add_argument("--split")
-    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--model", default="resnet18", help="any of torchvision's classifiers")
+    parser.add_argument("--crop", type=int, default=224)
+    parser.add_argument("--batch-size", type=int, default=256, help="per process")
     parser.add_argument("--epochs", type=int, default=1)
-    options = parser.parse_args()
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    dataset = LMDBDataset(options.pack, options.split)
-    normalizer = dataset.normalizer.to(device)
-    model = torchvision.models.resnet18(num_classes=len(dataset.classes)).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
-    for epoch in range(options.epochs):
-        losses = []
-        for images, targets in DataLoader(dataset, options.batch_size, shuffle=True, num_workers=2):
-            loss = torch.nn.functional.cross_entropy(model(normalizer(images.to(device))), targets.to(device))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.detach())
-        print(f"epoch {epoch}: loss {torch.stack(losses).mean():.3f}")
+    main(parser.parse_args())

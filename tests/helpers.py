@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from click.testing import CliRunner
@@ -62,3 +64,8 @@ def flip_bit(path, offset):
 
 def contents(root):
     return {path.name: path.read_bytes() for path in root.iterdir() if path.is_file()}
+
+
+def examples(page):
+    """The Python code blocks of a page of the docs."""
+    return re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / page).read_text(), re.S)

@@ -1,16 +1,14 @@
 import json
 import random
-import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import lmdb
 import numpy as np
 import pytest
 import xxhash
-from helpers import hwc
+from helpers import examples, hwc
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -75,7 +73,7 @@ def test_shards_are_standard_lmdb_files(pack):
 
 
 def test_the_spec_reads_a_sample_with_no_code_of_ours(pack, monkeypatch):
-    [code] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/format.md").read_text(), re.S)
+    [code] = examples("docs/format.md")
     monkeypatch.chdir(pack.rename(pack.with_name("out.lmdb")).parent)
     scope = {}
     exec(code, scope)

@@ -36,4 +36,4 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(tmp_path, way):
     call(sys.executable, clone / "scripts/make_samples.py", "raw")
     call(shutil.which("packer", path=tmp_path / "site/bin"), "build", "raw", "out.lmdb", "--size", 32)
     assert "OK" in call(sys.executable, "-m", "packer", "verify", "out.lmdb")
-    assert "loss" in call(sys.executable, clone / "scripts/train.py", "out.lmdb", "--batch-size", 64)
+    assert "loss" in call(sys.executable, clone / "scripts/train.py", "out.lmdb", "--crop", 32)

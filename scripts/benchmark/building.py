@@ -2,13 +2,10 @@
 
 import os
 import shutil
-import signal
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
-from benchmark.inputs import Inputs, Results, packer
+from benchmark.inputs import Inputs, Results, figure_from, packer
 
 # row: the kind of image, how many, the output size
 ROWS = {
@@ -31,7 +28,7 @@ def run(inputs: Inputs) -> Results:
             _clear(out)
             ours.append(count / packer("build", source, out, "--size", size))
             _clear(out)
-            peers[peer] = count / _peer_seconds(peer, source, out, size)
+            peers[peer] = count / figure_from("peer_builds", peer, source, out, size, simd="simd" in peer)
         _clear(out)
         median = statistics.median(ours)
         yield row, {"packer": median, **peers, "times FFCV": median / max(peers["ffcv"], peers["ffcv_pillow"])}
@@ -40,20 +37,3 @@ def run(inputs: Inputs) -> Results:
 def _clear(out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     os.sync()
-
-
-def _peer_seconds(peer: str, source: Path, out: Path, size: int) -> float:
-    environment = dict(os.environ)
-    if "simd" in peer:
-        environment["PYTHONPATH"] += os.pathsep + str(Path(".bench/pillow-simd").absolute())
-    command = [sys.executable, "-m", "benchmark.peer_builds", peer, source, out, str(size)]
-    with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
-    ) as process:
-        lines = []
-        for line in process.stdout:
-            lines.append(line)
-            if line.startswith("seconds "):
-                os.killpg(process.pid, signal.SIGKILL)  # FFCV's writer can hang at exit
-                return float(line.split()[1])
-    raise RuntimeError(f"{peer} failed:\n{''.join(lines[-30:])}")

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -78,3 +79,21 @@ def seconds_of(command: list[str]) -> float:
     started = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - started
+
+
+def figure_from(module: str, *arguments: object, simd: bool = False) -> float:
+    """Runs a module of the benchmark in a process of its own, until it prints `figure NUMBER`."""
+    environment = dict(os.environ)
+    if simd:
+        environment["PYTHONPATH"] += os.pathsep + str(Path(".bench/pillow-simd").absolute())
+    command = [sys.executable, "-m", f"benchmark.{module}", *map(str, arguments)]
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    ) as process:
+        lines = []
+        for line in process.stdout:
+            lines.append(line)
+            if line.startswith("figure "):
+                os.killpg(process.pid, signal.SIGKILL)  # FFCV can hang at exit
+                return float(line.split()[1])
+    raise RuntimeError(f"{' '.join(command)} failed:\n{''.join(lines[-30:])}")

@@ -110,4 +110,4 @@ if __name__ == "__main__":
     Path(out).mkdir()
     started = time.perf_counter()
     build(Path(source), Path(out), int(size))
-    print(f"\nseconds {time.perf_counter() - started}", flush=True)
+    print(f"\nfigure {time.perf_counter() - started}", flush=True)

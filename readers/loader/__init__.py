@@ -1,0 +1,1 @@
+"""`Loader`: order, decode, augment, transfer and cache."""

@@ -1,0 +1,203 @@
+"""`Loader`: its options, epochs and state."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sized
+from itertools import islice
+from numbers import Integral
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from readers.format.files import RunningChecksum
+from readers.loader.batches import Batches
+from readers.loader.order import Order, distributed
+from readers.machine import usable_cores
+
+# Beyond this, threads mostly wait for the GIL.
+_MAX_DEFAULT_THREADS = 16
+
+_MEANINGLESS = {
+    "num_workers": "it uses threads, one per usable core. Remove it, or pass threads=",
+    "pin_memory": "it pins memory itself. Remove it, and pass device='cuda'",
+    "pin_memory_device": "it pins memory itself. Pass device= instead",
+    "prefetch_factor": "it sets its own prefetching. Remove it",
+    "generator": "pass seed= instead",
+    "batch_sampler": "pass sampler= and batch_size= instead",
+    "in_order": "batches always come in order. Remove it",
+    **dict.fromkeys(
+        ("persistent_workers", "worker_init_fn", "multiprocessing_context", "timeout"),
+        "it has no worker processes. Remove it",
+    ),
+}
+
+
+class Loader:
+    """Yields what `DataLoader` would for the same dataset, on `device`, with the images channels-last.
+
+    It uses threads, not processes, and fuses common torchvision transforms; `repr(loader)` shows which.
+    Each pass is a new epoch. docs/loader.md describes every option.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 256,
+        shuffle: bool = False,
+        sampler: Iterable[Any] | None = None,
+        *,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        seed: int | None = None,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+        threads: int | None = None,
+        cache: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        pad_ranks: bool = True,
+        **others: Any,
+    ) -> None:
+        for name in others:
+            raise TypeError(
+                f"Loader has no option {name}" + (f": {_MEANINGLESS[name]}." if name in _MEANINGLESS else ".")
+            )
+        _check_options(dataset, dtype, cache, batch_size=batch_size, threads=threads, world_size=world_size)
+        if sampler is not None and shuffle:
+            raise ValueError("Give either sampler= or shuffle=True, not both: the sampler decides the order.")
+        if sampler is not None and (world_size or 1) > 1:
+            raise ValueError("Give either sampler= or world_size=, not both: a sampler does its own sharding.")
+        self.dataset, self.batch_size, self.sampler, self.drop_last = dataset, batch_size, sampler, drop_last
+        self.device = torch.device("cpu" if device is None else device)
+        if self.device.type == "cuda":
+            if not torch.cuda.is_available():
+                raise ValueError(f"device={device!r} was given, but torch finds no GPU. Pass device='cpu'.")
+            self.device = torch.empty(0, device=self.device).device
+        # A GPU needs a core for the thread that launches its kernels.
+        self.threads = threads or min(max(1, usable_cores() - (self.device.type != "cpu")), _MAX_DEFAULT_THREADS)
+        self._order = Order(
+            samples=len(dataset),
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            drop_last=drop_last,
+            rank=rank,
+            world_size=world_size,
+            pad_ranks=pad_ranks,
+        )
+        self.seed = int(torch.randint(1 << 62, (), device="cpu")) if seed is None else operator.index(seed) % (1 << 64)
+        self._seed_is_shared = seed is not None
+        self._share_seed()
+        self._batches = Batches(
+            dataset, collate_fn=collate_fn, device=self.device, dtype=dtype, threads=self.threads, cache=cache
+        )
+        self._state = self._fresh_state(0)
+        self._started = self._epoch_was_set = False
+        self._sampler_epoch = getattr(sampler, "epoch", None)
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._share_seed()
+        state = self._begin_pass()
+        order, seen = self._order.batches(self.seed, state["epoch"]), RunningChecksum()
+        for batch in islice(order, state["batches"]):
+            seen.update(batch.indices.tobytes())
+        if state["batches"] and state["rank"] == self._order.ranks[0] and seen.hexdigest() != state["seen"]:
+            raise ValueError(
+                "The order differs from the one before the state was saved, so it cannot resume. Seed the sampler."
+            )
+        state["rank"] = self._order.ranks[0]
+        for indices, batch in self._batches.run(order):
+            seen.update(indices.tobytes())
+            state.update(batches=state["batches"] + 1, seen=seen.hexdigest())
+            yield batch
+        if state is self._state:
+            self._state, self._started = self._fresh_state(state["epoch"] + 1), False
+            self._state.update(rank=state["rank"], generator=self._generator_state())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that epoch. A loaded position within the same epoch is kept."""
+        if self._started or epoch != self._state["epoch"]:
+            self._state, self._started = self._fresh_state(operator.index(epoch)), False
+        self._epoch_was_set = True
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch yielded, as plain values."""
+        return {**self._state, "seed": self.seed, "shape": self._shape()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The next pass goes on from that position."""
+        if state["batches"] and state["shape"] != self._shape():
+            raise ValueError(
+                f"This state was saved mid-epoch with {state['shape']}, but this loader has {self._shape()}."
+            )
+        self.seed = state["seed"]
+        self._state = {name: state[name] for name in self._state}
+        self._started = self._epoch_was_set = False
+
+    def __repr__(self) -> str:
+        rank, world_size = self._order.ranks
+        sharding = f", rank {rank} of {world_size}" if world_size > 1 and self.sampler is None else ""
+        title = f"Loader(batch_size={self.batch_size}, device={self.device}, threads={self.threads}{sharding})"
+        return "\n  ".join([title, *self._batches.describe()])
+
+    def _fresh_state(self, epoch: int) -> dict[str, Any]:
+        return {"epoch": epoch, "batches": 0, "seen": None, "rank": None, "generator": None}
+
+    def _begin_pass(self) -> dict[str, Any]:
+        sampler: Any = self.sampler
+        if getattr(sampler, "epoch", None) != self._sampler_epoch:  # the user called sampler.set_epoch
+            self.set_epoch(sampler.epoch)
+        state = self._state
+        # A state saved on an epoch's last batch goes on with the next, unless the caller asks for that same epoch.
+        ended = isinstance(sampler, Sized | None) and state["batches"] == len(self) > 0 and not self._epoch_was_set
+        if state["generator"] and not self._started and state["rank"] == self._order.ranks[0]:
+            sampler.generator.set_state(torch.tensor(state["generator"], dtype=torch.uint8, device="cpu"))
+            if ended:
+                list(sampler)
+        if self._started or ended:
+            state = self._state = self._fresh_state(state["epoch"] + 1)
+        state["generator"] = self._generator_state()
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(state["epoch"])
+        self._started, self._epoch_was_set, self._sampler_epoch = True, False, getattr(sampler, "epoch", None)
+        return state
+
+    def _generator_state(self) -> list[int] | None:
+        """A sampler with a generator of its own repeats an epoch only from the state in which it began it."""
+        generator = getattr(self.sampler, "generator", None)
+        return generator.get_state().tolist() if isinstance(generator, torch.Generator) else None
+
+    def _shape(self) -> dict[str, int]:
+        """What a position depends on."""
+        return {"samples": self._order.samples, "batch_size": self.batch_size, "world_size": self._order.ranks[1]}
+
+    def _share_seed(self) -> None:
+        """Ranks split one shuffled order, so they must agree on it."""
+        world_size = self._order.ranks[1]
+        if self._seed_is_shared or world_size == 1 or self.sampler is not None:
+            return
+        if distributed() and dist.get_world_size() == world_size:
+            seeds = [self.seed]
+            dist.broadcast_object_list(
+                seeds, device=self.device if dist.get_backend() == "nccl" and self.device.type == "cuda" else None
+            )
+            self.seed, self._seed_is_shared = seeds[0], True
+        elif self._order.shuffle:
+            raise ValueError(
+                "Ranks that are not torch.distributed's cannot agree on a shuffle. Give them the same seed=."
+            )
+
+
+def _check_options(dataset: Any, dtype: torch.dtype | None, cache: str | None, **counts: int | None) -> None:
+    if not (hasattr(dataset, "__getitem__") and isinstance(dataset, Sized)) or isinstance(dataset, str):
+        raise TypeError(f"Loader needs a dataset such as LMDBDataset(path), but got {type(dataset).__name__}.")
+    if dtype not in (None, torch.float32, torch.float16, torch.bfloat16):
+        raise ValueError(f"dtype must be torch.float32, torch.float16 or torch.bfloat16, not {dtype!r}.")
+    if cache not in (None, "ram", "device"):
+        raise ValueError(f"cache must be None, 'ram' or 'device', not {cache!r}.")
+    for name, count in counts.items():
+        if (count is not None or name == "batch_size") and not (isinstance(count, Integral) and int(count) > 0):
+            raise ValueError(f"{name} must be a positive integer, not {count!r}.")

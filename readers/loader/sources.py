@@ -1,0 +1,131 @@
+"""Where a batch's decoded pixels come from: the pack, through CPU threads or nvJPEG, or a cache in front of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import simplejpeg
+import torch
+
+from readers.format.index import Array
+from readers.loader.batched import Pixels, slack
+from readers.loader.buffers import Buffers
+from readers.loader.cuda import Cuda
+from readers.loader.records import Records
+from readers.loader.threads import Threads
+
+# Less than this is quicker to copy than to hand to another thread.
+_COPY_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What one pass works with."""
+
+    threads: Threads
+    buffers: Buffers
+    device: torch.device  # where batch operations run
+    nvjpeg: Cuda | None
+
+
+class PackSource:
+    def __init__(self, records: Records) -> None:
+        self.records = records
+        recipe = records.pack.header.recipe
+        self.channels = recipe.channels
+        self.dtype = torch.float16 if recipe.codec == "float16" else torch.uint8
+        self.is_jpeg = records.is_jpeg
+
+    def views(self, samples: Array) -> list[Array]:
+        """Each sample's bytes on the host: a JPEG if `is_jpeg`, else [H, W, C] pixels."""
+        return self.records.views(samples)
+
+    def prefetch(self, samples: Array) -> None:
+        self.records.prefetch(samples)
+
+    def pixels(self, samples: Array, shapes: Array, context: Context) -> Pixels:
+        """The whole images on the context's device."""
+        bounds = self.bounds(shapes)
+        spare = slack(shapes, self.channels)
+        if self.is_jpeg and context.nvjpeg:
+            flat = context.nvjpeg.decode(self.views(samples), spare)
+            return Pixels.planar(flat, self.channels, bounds[:-1], shapes)
+        flat = context.buffers.empty((bounds[-1] + spare,), self.dtype)
+        flat[bounds[-1] :] = 0
+
+        def fill(part: slice) -> None:
+            views, out = self.views(samples[part]), flat[bounds[part.start] : bounds[part.stop]]
+            if self.is_jpeg:
+                for view, room in zip(views, np.split(out.numpy(), bounds[part][1:] - bounds[part.start]), strict=True):
+                    simplejpeg.decode_jpeg(view, buffer=room)
+            elif out.nbytes < len(views) << 14:  # a tensor per record would cost more than its copy
+                out.numpy().view(np.uint8)[:] = np.frombuffer(b"".join(views), np.uint8)  # type: ignore[arg-type]
+            else:
+                torch.cat(list(map(torch.from_numpy, views)), out=out.view(torch.uint8))
+
+        context.threads.share(fill, len(samples), 1 if self.is_jpeg else _COPY_BYTES * len(samples) // flat.nbytes)
+        return Pixels.interleaved(flat.to(context.device, non_blocking=True), self.channels, bounds[:-1], shapes)
+
+    def bounds(self, shapes: Array) -> Array:
+        """[B + 1]: where each image starts, in values, when they lie one after another."""
+        return np.concatenate([[0], np.cumsum(shapes[:, 0] * shapes[:, 1] * self.channels)])
+
+
+class Cache(PackSource):
+    """Room for the decoded pixels of `samples` (sorted, unique), filled as they are first used."""
+
+    def __init__(self, records: Records, samples: Array) -> None:
+        super().__init__(records)
+        self.is_jpeg = False
+        self.samples = samples
+        shapes = records.shapes(samples)
+        self._bounds = self.bounds(shapes)
+        self._size = int(self._bounds[-1]) + slack(shapes, self.channels)
+        self.size_bytes = self._size * self.dtype.itemsize
+        self._filled = np.zeros(len(samples), bool)
+
+    def allocate(self, device: torch.device) -> None:
+        """Called once it is known that `size_bytes` fit."""
+        raise NotImplementedError
+
+    def prefetch(self, samples: Array) -> None:
+        super().prefetch(samples[~self._filled[self.samples.searchsorted(samples)]])
+
+
+class RamCache(Cache):
+    def allocate(self, device: torch.device) -> None:
+        self._memory = np.empty(self.size_bytes, np.uint8)
+
+    def views(self, samples: Array) -> list[Array]:
+        slots = self.samples.searchsorted(samples)
+        starts, ends = ((self._bounds[edge] * self.dtype.itemsize).tolist() for edge in (slots, slots + 1))
+        views = [self._memory[start:end] for start, end in zip(starts, ends, strict=True)]
+        missing = np.flatnonzero(~self._filled[slots])
+        if len(missing):  # two threads may fill one slot at once, which is harmless: they write the same bytes
+            for i, record in zip(missing, self.records.views(samples[missing]), strict=True):
+                if self.records.is_jpeg:
+                    simplejpeg.decode_jpeg(record, buffer=views[i])
+                else:
+                    views[i][:] = record
+            self._filled[slots] = True
+        return views
+
+
+class DeviceCache(Cache):
+    """Planar, since rows of one channel are the fastest to fetch. One stream does all its writing and reading."""
+
+    def allocate(self, device: torch.device) -> None:
+        self._flat = torch.zeros(self._size, dtype=self.dtype, device=device)
+        self._pack = PackSource(self.records)
+        if device.type == "cuda":
+            torch.cuda.current_stream(device).synchronize()
+
+    def pixels(self, samples: Array, shapes: Array, context: Context) -> Pixels:
+        slots = self.samples.searchsorted(samples)
+        pixels = Pixels.planar(self._flat, self.channels, self._bounds[slots], shapes)
+        missing = np.flatnonzero(~self._filled[slots])
+        if len(missing):
+            fresh = self._pack.pixels(samples[missing], shapes[missing], context)
+            for j, (i, shape) in enumerate(zip(missing.tolist(), shapes[missing].tolist(), strict=True)):
+                pixels.image(i, *shape).copy_(fresh.image(j, *shape))
+            self._filled[slots] = True
+        return pixels

@@ -1,0 +1,361 @@
+"""What Loader yields. Each test with `device` runs on CPU threads, as batch operations on the CPU, and on a GPU."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+import torch
+from helpers import build, fill, flip_bit, picture, save
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import ImageOps
+from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate, random_split
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from readers import LMDBDataset, Loader, PackError
+from readers.loader import batches, feed
+
+BICUBIC = v1.InterpolationMode.BICUBIC
+NORMALIZE = ([0.4, 0.5, 0.6], [0.2, 0.3, 0.25])
+
+
+@pytest.fixture(params=["cpu", "batched", *(pytest.param(name, marks=pytest.mark.cuda) for name in ("cuda", "nvjpeg"))])
+def device(request, monkeypatch):
+    if request.param == "batched":
+        for module in (feed, batches):
+            monkeypatch.setattr(module, "crops_as_batch", lambda device: True)
+    monkeypatch.setattr(batches, "_CPU_DECODE_THREADS", 99 if request.param == "nvjpeg" else 0)
+    return "cpu" if request.param in ("cpu", "batched") else "cuda"
+
+
+@pytest.fixture(scope="module")
+def ragged(tmp_path_factory):
+    """Ten pictures of unequal shapes, in each codec."""
+    root = tmp_path_factory.mktemp("ragged")
+    rng = np.random.default_rng(0)
+    for i in range(10):
+        smooth = np.asarray(picture(*rng.integers(70, 130, 2).tolist(), i), int)
+        grainy = (smooth + rng.integers(-30, 30, (*smooth.shape[:2], 1))).clip(0, 255).astype(np.uint8)
+        save(v1.functional.to_pil_image(grainy), root / f"raw/{i % 3}/{i}.png")
+    for codec in ("jpeg", "raw", "float16"):
+        build(root / "raw", root / f"{codec}.lmdb", "--codec", codec)
+    return {codec: root / f"{codec}.lmdb" for codec in ("jpeg", "raw", "float16")}
+
+
+@pytest.fixture(scope="module")
+def ruler(tmp_path_factory):
+    """One picture whose red is its row and whose green is its column, so that a crop tells its window."""
+    root = tmp_path_factory.mktemp("ruler")
+    rows, columns = np.indices((120, 200), np.uint8)
+    save(v1.functional.to_pil_image(np.dstack([rows, columns, rows * 0 + 255])), root / "raw/0.png")
+    build(root / "raw", root / "pack", "--codec", "raw")
+    return root / "pack"
+
+
+def joined(loader):
+    return [torch.cat(part).cpu() for part in zip(*loader, strict=True)]
+
+
+def assert_like_dataloader(dataset, device, levels=0, **options):
+    """`levels` is the error allowed on a 0..255 scale. A level is about 0.02 once normalized."""
+    loader, expected = Loader(dataset, 4, device=device, **options), list(DataLoader(dataset, 4))
+    assert len(loader) == len(expected)
+    for (images, targets), (wanted, wanted_targets) in zip(loader, expected, strict=True):
+        assert images.is_contiguous(memory_format=torch.channels_last)
+        assert images.device.type == targets.device.type == device
+        level = 1 if wanted.dtype == torch.uint8 else 0.022
+        torch.testing.assert_close(images.cpu(), wanted, atol=level * levels + 1e-5, rtol=0)
+        assert torch.equal(targets.cpu(), wanted_targets)
+    return loader
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "raw", "float16"])
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("cache", [None, "ram", "device"])
+def test_it_yields_what_dataloader_does(packs, device, codec, normalize, cache):
+    dataset = LMDBDataset(packs[codec], normalize=normalize, target_transform=lambda target: target / 2)
+    assert_like_dataloader(dataset, device, jpeg_levels(device, codec), cache=cache, threads=2)
+
+
+def jpeg_levels(device, codec):
+    return 4 if device == "cuda" and codec == "jpeg" else 0
+
+
+FUSED = {
+    "centre": lambda t: [t.CenterCrop((41, 50))],
+    "centre, padded": lambda t: [t.CenterCrop((101, 140))],
+    "flips": lambda t: [t.RandomVerticalFlip(1), t.CenterCrop(41), t.RandomHorizontalFlip(1)],
+    "shrink": lambda t: [t.Resize((20, 31))],
+    "enlarge": lambda t: [t.Resize((150, 141)), t.RandomHorizontalFlip(1)],
+    "evaluate": lambda t: [t.Resize(64, BICUBIC), t.CenterCrop(56), t.ToTensor(), t.Normalize(*NORMALIZE)],
+    "twice": lambda t: [t.RandomHorizontalFlip(1), t.Resize(50), t.CenterCrop(61), t.Resize((30, 30))],
+    "no window fits": lambda t: [t.RandomResizedCrop(40, scale=(3, 4))],
+    "v2": lambda t: [v2.ToImage(), t.CenterCrop(40), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5], [0.5])],
+    "unscaled": lambda t: [t.CenterCrop(40), v2.ToDtype(torch.float32)],
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize("version", [v1, v2])
+@pytest.mark.parametrize("codec", ["jpeg", "raw"])
+def test_fused_steps_match_torchvision(ragged, device, name, version, codec):
+    steps = FUSED[name](version)
+    resizes = sum("Resize" in type(step).__name__ for step in steps)
+    levels = (2 * resizes + jpeg_levels(device, codec)) * {"unscaled": 50, "evaluate": 2}.get(name, 1)
+    loader = assert_like_dataloader(LMDBDataset(ragged[codec], transform=version.Compose(steps)), device, levels)
+    assert "per sample" not in repr(loader)
+
+
+@pytest.mark.parametrize("name", ["centre, padded", "flips", "shrink", "twice"])
+def test_fused_steps_on_float16(ragged, device, name):
+    assert_like_dataloader(LMDBDataset(ragged["float16"], transform=v2.Compose(FUSED[name](v2))), device, 0.5)
+
+
+def test_lanczos_is_fused_too(ragged, device):
+    transform = v1.Compose([v1.Resize((40, 50), v1.InterpolationMode.LANCZOS), v1.PILToTensor()])
+    assert "per sample" not in repr(assert_like_dataloader(LMDBDataset(ragged["raw"], transform=transform), device, 4))
+
+
+def test_subsampled_jpegs_decode_alike_when_cut_short(ragged, out):
+    build(ragged["raw"].with_name("raw"), out, "--chroma", 420)
+    for height in range(20, 38):
+        window = [v2.CenterCrop(70), v2.RandomVerticalFlip(1), v2.CenterCrop((height, 70))]
+        assert_like_dataloader(LMDBDataset(out, transform=v2.Compose(window)), "cpu")
+
+
+sizes = st.tuples(st.integers(1, 140), st.integers(1, 140))
+moves = st.one_of(
+    st.builds(v2.CenterCrop, sizes),
+    st.builds(v2.Resize, sizes | st.integers(1, 60)),
+    st.sampled_from([v2.RandomHorizontalFlip(1), v2.RandomVerticalFlip(1)]),
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@given(steps=st.lists(moves, max_size=4), last=st.builds(v2.CenterCrop, sizes))
+def test_any_chain_of_moves_matches_torchvision(ragged, device, steps, last):
+    dataset = Subset(LMDBDataset(ragged["raw"], transform=v2.Compose([*steps, last])), range(4))
+    assert_like_dataloader(dataset, device, 2 * sum(isinstance(step, v2.Resize) for step in steps))
+
+
+@pytest.mark.parametrize("version", [v1, v2])
+@pytest.mark.parametrize(
+    "padding",
+    [
+        {"padding": 3},
+        {"padding": (1, 2, 3, 0), "fill": 9},
+        {"padding": (2, 1), "padding_mode": "edge"},
+        {"padding": 2, "padding_mode": "reflect"},
+        {"padding": 2, "padding_mode": "symmetric"},
+        {"pad_if_needed": True},
+    ],
+)
+@pytest.mark.parametrize("small", [False, True])
+def test_random_crop_gives_torchvisions_windows_and_no_others(ruler, device, version, padding, small, monkeypatch):
+    monkeypatch.setattr(feed, "_SMALL_PIXELS", 10**6 * small)
+    size = (11, 9) if "pad_if_needed" in padding else (8, 9)
+    steps = [version.CenterCrop((9, 10)), version.RandomHorizontalFlip(), version.RandomCrop(size, **padding)]
+    dataset = Subset(LMDBDataset(ruler, transform=version.Compose(steps)), [0] * 1500)
+    torch.manual_seed(0)
+    ours, theirs = joined(Loader(dataset, 500, device=device))[0], joined(DataLoader(dataset, 500))[0]
+    assert {image.numpy().tobytes() for image in ours} == {image.numpy().tobytes() for image in theirs}
+
+
+@pytest.mark.parametrize("version", [v1, v2])
+def test_random_resized_crop_and_flip_have_torchvisions_distributions(ruler, device, version):
+    def windows(loader):
+        images = joined(loader)[0].float()
+        top, left, bottom, right = images[:, 0, 0, 0], images[:, 1, 0, 0], images[:, 0, -1, 0], images[:, 1, 0, -1]
+        return torch.stack([top, left, bottom - top, right - left, (bottom - top) / (right - left), top * left])
+
+    steps = [version.RandomResizedCrop(16, (0.1, 0.9), (0.5, 1.5)), version.RandomHorizontalFlip(0.3)]
+    dataset = Subset(LMDBDataset(ruler, transform=version.Compose(steps)), [0] * 2000)
+    torch.manual_seed(0)
+    for ours, theirs in zip(windows(Loader(dataset, device=device)), windows(DataLoader(dataset, 256)), strict=True):
+        gaps = [abs((ours <= x).float().mean() - (theirs <= x).float().mean()) for x in theirs[:100]]
+        assert max(gaps) < 0.06  # Kolmogorov-Smirnov, at about p = 0.001
+
+
+@pytest.mark.parametrize(
+    ("steps", "normalize"),
+    [
+        ([v1.Lambda(ImageOps.mirror), v1.ToTensor(), v1.Normalize(*NORMALIZE)], False),
+        ([v1.Lambda(np.array), v1.ToTensor()], True),
+        ([v1.Grayscale(), v1.ToTensor(), v1.Normalize([0.5], [0.5])], False),
+        ([v2.RandomInvert(1)], True),
+        ([v2.ToDtype(torch.float32, scale=True), v2.RandomInvert(1), v2.Normalize(*NORMALIZE)], False),
+        ([v2.Resize(20, v1.InterpolationMode.NEAREST)], False),
+    ],
+)
+def test_other_steps_run_per_sample(ragged, device, steps, normalize):
+    dataset = LMDBDataset(ragged["jpeg"], transform=v1.Compose([v1.CenterCrop(40), *steps]), normalize=normalize)
+    description = repr(assert_like_dataloader(dataset, device))
+    assert "CenterCrop: fused" in description
+    assert f"{type(steps[0]).__name__}: per sample" in description
+
+
+def test_the_datasets_guards_hold(packs):
+    dataset = LMDBDataset(packs["raw"], transform=v2.ToDtype(torch.float32), normalize=True)
+    with pytest.raises(ValueError, match="scale=True"):
+        list(Loader(dataset))
+
+
+def test_a_changed_transform_applies_from_the_next_pass(packs):
+    dataset = LMDBDataset(packs["raw"], transform=v2.RandomResizedCrop(8))
+    loader = Loader(dataset, cache="ram")
+    assert joined(loader)[0].shape[-1] == 8
+    dataset.transform = v2.RandomResizedCrop(16)
+    assert joined(loader)[0].shape[-1] == 16
+
+
+def test_a_subclass_and_a_collate_fn_see_whole_samples(packs, device):
+    class WithPaths(LMDBDataset):
+        def __getitem__(self, index):
+            image, target = super().__getitem__(index)
+            return 255 - image, {"label": target, "path": self.path(index)}
+
+    loader = Loader(Subset(WithPaths(packs["raw"]), [4, 0]), device=device)
+    [(images, targets)] = loader
+    assert torch.equal(images[1].cpu(), 255 - LMDBDataset(packs["raw"])[0][0])
+    assert (targets["label"].device.type, list(targets["path"])) == (device, ["bee/0.jpg", "ant/0.jpg"])
+    assert "WithPaths.__getitem__: per sample" in repr(loader)
+
+    dataset = LMDBDataset(packs["raw"], transform=v2.CenterCrop(8), normalize=True)
+    [batch] = Loader(dataset, device=device, collate_fn=lambda samples: {"both": default_collate(samples[::-1])})
+    torch.testing.assert_close(batch["both"][0].cpu(), joined(DataLoader(dataset))[0].flip(0))
+
+
+@pytest.mark.parametrize("other", [None, v2.RandomInvert(1)])
+def test_subsets_and_concatenations_keep_their_own_transforms_and_statistics(packs, ragged, device, other):
+    first = LMDBDataset(packs["raw"], transform=other, normalize=True)
+    second = LMDBDataset(ragged["raw"], transform=v2.CenterCrop(32), normalize=True, target_transform=lambda t: t + 5)
+    mixed, _ = random_split(ConcatDataset([first, Subset(second, [-1, 2, 2]), second]), [19, 6], torch.manual_seed(0))
+    assert_like_dataloader(mixed, device)
+    assert_like_dataloader(mixed, device, cache="ram")
+
+
+def test_datasets_on_different_scales_do_not_mix(packs):
+    with pytest.raises(ValueError, match="different scales"):
+        list(Loader(ConcatDataset([LMDBDataset(packs["raw"]), LMDBDataset(packs["float16"])])))
+
+
+def test_a_split_is_read_from_its_own_samples(raw, out, device):
+    build(fill(raw, ["train/a/0.png", "train/b/0.png", "val/b/0.png", "val/b/1.png"]), out, "--codec", "raw")
+    assert_like_dataloader(LMDBDataset(out, "val"), device, cache="device")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("codec", "transform"), [("raw", None), ("float16", None), ("raw", torch.clone)])
+def test_dtype(packs, device, dtype, codec, transform):
+    dataset = LMDBDataset(packs[codec], transform=transform, normalize=True)
+    images = joined(Loader(dataset, device=device, dtype=dtype))[0]
+    torch.testing.assert_close(images, joined(DataLoader(dataset))[0].to(dtype))
+
+
+@pytest.mark.parametrize("cache", [None, "ram", "device"])
+@pytest.mark.parametrize("transform", [None, v2.RandomResizedCrop(128)])
+def test_a_kept_batch_is_never_overwritten_nor_shared_with_the_cache(source, out, device, cache, transform):
+    build(source, out, "--size", 160, "--codec", "raw")
+    loader = Loader(LMDBDataset(out, transform=transform), 3, shuffle=True, device=device, cache=cache)
+    kept = [(images[1, :, 5:], images[1, :, 5:].clone()) for _ in range(5) for images, _ in loader]
+    assert all(torch.equal(view, copy) for view, copy in kept)
+    for view, _ in kept:
+        view.zero_()
+    assert all(images[:, :, 5:].flatten(1).any(1).all() for images, _ in loader)
+
+
+@pytest.mark.parametrize("cache", ["ram", "device"])
+def test_a_cache_reads_the_pack_once_and_augments_afresh(pack, device, cache):
+    dataset = LMDBDataset(pack, transform=v2.RandomResizedCrop(16))
+    cached, plain = (Loader(dataset, 5, True, seed=1, device=device, cache=c) for c in (cache, None))
+    expected = [joined(plain)[0] for _ in range(2)]
+    first = joined(cached)[0]
+    shard = next(pack.glob("*.mdb"))
+    with shard.open("r+b") as file:
+        file.write(bytes(shard.stat().st_size))
+    torch.testing.assert_close([first, joined(cached)[0]], expected, atol=jpeg_levels(device, "jpeg"), rtol=0)
+    assert not torch.equal(*expected)
+
+
+def test_a_cache_that_will_not_fit_is_refused_at_once(packs, monkeypatch):
+    monkeypatch.setattr(batches, "usable_memory_bytes", lambda: 20_000)
+    with pytest.raises(MemoryError, match="Leave out cache="):
+        Loader(LMDBDataset(packs["jpeg"]), cache="ram")
+    assert len(Loader(Subset(LMDBDataset(packs["jpeg"]), [0, 1]), cache="ram")) == 1
+
+
+def test_large_images_are_cropped_in_parts(ragged, device, monkeypatch):
+    monkeypatch.setattr(feed, "_PADDED_PIXELS", 30_000)
+    assert_like_dataloader(LMDBDataset(ragged["raw"], transform=v2.Resize((20, 20))), device, 2)
+
+
+@pytest.mark.parametrize("transform", [None, v2.Resize(20), v2.RandomInvert()])
+def test_unequal_shapes_name_the_fix(ragged, device, transform):
+    with pytest.raises(ValueError, match=r"0/0.png is .*RandomResizedCrop"):
+        list(Loader(LMDBDataset(ragged["raw"], transform=transform), device=device))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_workers": 4}, "threads="),
+        ({"pin_memory": True}, "pins memory itself"),
+        ({"persistent_workers": True}, "no worker processes"),
+        ({"shufle": True}, "no option shufle"),
+        ({"dtype": torch.bfloat16}, "normalize=True"),
+        ({"dtype": torch.int8}, "dtype must be"),
+        ({"cache": "gpu"}, "'ram' or 'device'"),
+        ({"batch_size": None}, "positive integer"),
+        ({"shuffle": True, "sampler": [0]}, "not both"),
+        ({"world_size": 2}, "needs rank="),
+        ({"rank": 1}, "world_size"),
+        ({"rank": 0, "world_size": 2, "shuffle": True}, "same seed="),
+    ],
+)
+def test_a_senseless_option_gets_a_message(packs, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Loader(LMDBDataset(packs["jpeg"]), **options)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda shard, at: flip_bit(shard, at), os.truncate, lambda shard, at: shard.unlink()]
+)
+def test_damage_is_a_pack_error(pack, device, damage):
+    dataset = LMDBDataset(pack)
+    damage(next(pack.glob("*.mdb")), int(dataset.pack.records["offset"][5]) + 700)
+    with pytest.raises(PackError, match=r"sample \d+ \("):
+        list(Loader(dataset, 4, device=device))
+
+
+@pytest.mark.parametrize("ending", ["break", ZeroDivisionError, KeyboardInterrupt])
+def test_a_pass_ends_cleanly_however_it_ends(packs, device, ending):
+    def transform(image):
+        if ending is ZeroDivisionError:
+            raise ending
+        return image
+
+    before = set(threading.enumerate()), torch.get_num_threads()
+    loader = Loader(LMDBDataset(packs["raw"], transform=transform), 2, threads=3, device=device)
+    if ending == "break":
+        for _ in loader:
+            break
+    else:
+        with pytest.raises(ending):
+            for _ in loader:
+                raise KeyboardInterrupt
+    assert (set(threading.enumerate()), torch.get_num_threads()) == before
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("threads", [1, 8])
+def test_a_slow_consumer_on_the_gpu_sees_the_right_batches(ragged, threads):
+    dataset = Subset(LMDBDataset(ragged["jpeg"], transform=v2.RandomResizedCrop(64)), [*range(10)] * 200)
+    options = {"batch_size": 50, "seed": 0, "device": "cuda", "threads": threads}
+    expected = [images.cpu() for images, _ in Loader(dataset, **options)]
+    copies = []
+    for images, _ in Loader(dataset, **options):
+        torch.cuda._sleep(20_000_000)
+        copies.append(images.clone())
+    assert torch.equal(torch.cat(copies).cpu(), torch.cat(expected))
