@@ -46,9 +46,8 @@ def main(options: argparse.Namespace) -> None:
             total, count = total + loss.detach() * len(images), count + len(images)
         if not dist.is_initialized() or dist.get_rank() == 0:
             mean_loss = total.item() / count
-            print(
-                f"epoch {epoch}: loss {mean_loss:.3f}, {count:,} images at {count / (time.perf_counter() - started):,.0f}/s"
-            )
+            rate = count / (time.perf_counter() - started)
+            print(f"epoch {epoch}: loss {mean_loss:.3f}, {count:,} images at {rate:,.0f}/s")
     if dist.is_initialized():
         dist.destroy_process_group()
 

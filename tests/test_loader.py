@@ -15,7 +15,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from readers import LMDBDataset, Loader, PackError
-from readers.loader import batches, feed
+from readers.loader import batches, cuda, feed
 
 BICUBIC = v1.InterpolationMode.BICUBIC
 NORMALIZE = ([0.4, 0.5, 0.6], [0.2, 0.3, 0.25])
@@ -26,7 +26,7 @@ def device(request, monkeypatch):
     if request.param == "batched":
         for module in (feed, batches):
             monkeypatch.setattr(module, "crops_as_batch", lambda device: True)
-    monkeypatch.setattr(batches, "_CPU_DECODE_THREADS", 99 if request.param == "nvjpeg" else 0)
+    monkeypatch.setattr(cuda, "_CPU_FIRST_THREADS", 99 if request.param == "nvjpeg" else 0)
     return "cpu" if request.param in ("cpu", "batched") else "cuda"
 
 
@@ -80,7 +80,8 @@ def test_it_yields_what_dataloader_does(packs, device, codec, normalize, cache):
 
 
 def jpeg_levels(device, codec):
-    return 4 if device == "cuda" and codec == "jpeg" else 0
+    """nvJPEG's arithmetic is not promised to be libjpeg's."""
+    return int(device == "cuda" and codec == "jpeg")
 
 
 FUSED = {
@@ -146,6 +147,7 @@ def test_any_chain_of_moves_matches_torchvision(ragged, device, steps, last):
     [
         {"padding": 3},
         {"padding": (1, 2, 3, 0), "fill": 9},
+        {"padding": 1, "fill": (1, 2, 3)},
         {"padding": (2, 1), "padding_mode": "edge"},
         {"padding": 2, "padding_mode": "reflect"},
         {"padding": 2, "padding_mode": "symmetric"},
@@ -154,9 +156,14 @@ def test_any_chain_of_moves_matches_torchvision(ragged, device, steps, last):
 )
 @pytest.mark.parametrize("small", [False, True])
 def test_random_crop_gives_torchvisions_windows_and_no_others(ruler, device, version, padding, small, monkeypatch):
-    monkeypatch.setattr(feed, "_SMALL_PIXELS", 10**6 * small)
+    monkeypatch.setattr(feed, "SMALL_PIXELS", 10**6 * small)
     size = (11, 9) if "pad_if_needed" in padding else (8, 9)
-    steps = [version.CenterCrop((9, 10)), version.RandomHorizontalFlip(), version.RandomCrop(size, **padding)]
+    steps = [
+        version.CenterCrop((9, 10)),
+        version.RandomHorizontalFlip(),
+        version.RandomCrop(size, **padding),
+        version.PILToTensor(),
+    ]
     dataset = Subset(LMDBDataset(ruler, transform=version.Compose(steps)), [0] * 1500)
     torch.manual_seed(0)
     ours, theirs = joined(Loader(dataset, 500, device=device))[0], joined(DataLoader(dataset, 500))[0]
@@ -286,8 +293,13 @@ def test_a_cache_that_will_not_fit_is_refused_at_once(packs, monkeypatch):
     assert len(Loader(Subset(LMDBDataset(packs["jpeg"]), [0, 1]), cache="ram")) == 1
 
 
+def test_batches_may_differ_in_shape_from_each_other(ragged, device):
+    loader = Loader(LMDBDataset(ragged["raw"], transform=v2.Resize(20)), 1, device=device, cache="device")
+    assert len({images.shape for images, _ in loader}) > 1
+
+
 def test_large_images_are_cropped_in_parts(ragged, device, monkeypatch):
-    monkeypatch.setattr(feed, "_PADDED_PIXELS", 30_000)
+    monkeypatch.setattr(batches, "_PADDED_PIXELS", 30_000)
     assert_like_dataloader(LMDBDataset(ragged["raw"], transform=v2.Resize((20, 20))), device, 2)
 
 

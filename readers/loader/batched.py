@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -89,7 +89,10 @@ def _rows(pixels: Pixels, corners: Array, rows: torch.Tensor, width: int) -> tor
     table = upload(np.column_stack([pixels.row_step, planes]), rows.device)[..., None]
     firsts = torch.addcmul(table[:, 1:], table[:, :1], rows[:, None])
     count = len(pixels.flat) - (width - 1) * pixels.column_step
-    return pixels.flat.as_strided((count, width), (1, pixels.column_step))[firsts]
+    windows = pixels.flat.as_strided((count, width), (1, pixels.column_step))
+    if windows.is_cpu:  # the same, but by memcpy
+        return windows.index_select(0, firsts.flatten()).view(*firsts.shape, width)
+    return windows[firsts]
 
 
 def _walk(stage: Stage) -> tuple[Array, Array]:
@@ -108,19 +111,24 @@ def _crop(pixels: Pixels, stage: Stage) -> torch.Tensor:
     elif mode == "symmetric":
         wanted = torch.minimum(wanted % (2 * length), (-1 - wanted) % (2 * length))
     inside = torch.minimum(wanted.clamp(min=0), length - 1)
-    rows, columns = inside[0, :, :height], inside[1, :, None, None, :width]
+    # Interleaved images are handled as one plane of single values, which keeps every copy contiguous.
+    per_pixel = pixels.column_step
+    plane = replace(pixels, channels=pixels.channels // per_pixel, column_step=1)
+    rows, columns = inside[0, :, :height], inside[1, :, :width, None]
     if stage.padding or stage.flip[:, 1].any():
-        images = _rows(pixels, stage.start, rows, int(stage.length[:, 1].max()))
-        images = images.gather(3, columns.expand(*images.shape[:3], width))
+        images = _rows(plane, stage.start * (1, per_pixel), rows, int(stage.length[:, 1].max()) * per_pixel)
+        values = (columns * per_pixel + torch.arange(per_pixel, device=device)).flatten(1)
+        images = images.gather(3, values[:, None, None].expand(*images.shape[:3], -1))
     else:
-        images = _rows(pixels, stage.start + stage.offset * (0, 1), rows, width)
+        images = _rows(plane, (stage.start + stage.offset * (0, 1)) * (1, per_pixel), rows, width * per_pixel)
     if stage.padding and mode == "constant":
-        kept = inside == wanted
-        kept = kept[0, :, None, :height, None] & kept[1, :, None, None, :width]
+        kept = (inside == wanted).to(images.dtype)
+        kept = kept[0, :, None, :height, None] * kept[1, :, None, None, :width].repeat_interleave(per_pixel, 3)
         images *= kept
         if any(stage.padding.fill):
-            images += ~kept * upload(np.array(stage.padding.fill), device).to(images.dtype).view(-1, 1, 1)
-    return images.permute(0, 2, 3, 1)
+            fill = np.tile(np.resize(stage.padding.fill, (plane.channels, 1, per_pixel)), width)
+            images += (1 - kept) * upload(fill, device).to(images.dtype)
+    return images.unflatten(3, (width, per_pixel)).permute(0, 2, 3, 1, 4).flatten(3)
 
 
 def _resize(pixels: Pixels, stage: Stage, is_uint8: bool) -> torch.Tensor:

@@ -1,7 +1,6 @@
 """Indices to finished batches: which path each dataset takes, and what lasts from one pass to the next."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from readers.format.index import Array
 from readers.loader.buffers import Buffers
 from readers.loader.collate import check_alike, collate_images, deliver, needs_floats
 from readers.loader.cuda import Cuda
-from readers.loader.feed import Feed, crops_as_batch
+from readers.loader.feed import SMALL_PIXELS, Feed, crops_as_batch
+from readers.loader.jobs import Job, jobs_of
 from readers.loader.order import Batch
 from readers.loader.parts import is_fusable, parts_of
 from readers.loader.plan import Plan, plan_for
@@ -22,8 +22,10 @@ from readers.loader.threads import Threads
 from readers.machine import usable_memory_bytes
 from readers.transforms import as_pil
 
-# With fewer threads than this, nvJPEG decodes faster than they do.
-_CPU_DECODE_THREADS = 8
+# Batch operations need about this much scratch memory for each pixel that they work on.
+_SCRATCH_BYTES_PER_PIXEL = 16
+_PADDED_PIXELS = 1 << 26
+_MERGED_SAMPLES = 2048
 _CACHE_SHARE = 0.9
 
 
@@ -40,9 +42,9 @@ class Batches:
     ) -> None:
         self._parts = parts_of(dataset)
         self._collate_fn, self._device, self._dtype, self._threads = collate_fn, device, dtype, threads
-        self._cuda = Cuda(device) if device.type == "cuda" else None
+        self._cuda = Cuda(device, threads) if device.type == "cuda" else None
         self._work_device = device if self._cuda else torch.device("cpu")
-        self._nvjpeg = self._cuda if threads < _CPU_DECODE_THREADS else None
+        self._padded_pixels = _PADDED_PIXELS
         self._cache = "ram" if cache and not crops_as_batch(self._work_device) else cache
         if cache and not all(map(is_fusable, self._parts.datasets)):
             raise ValueError("cache= cannot see into a dataset's own __getitem__. Move that work into a transform.")
@@ -53,23 +55,27 @@ class Batches:
         """Each batch's indices, and the batch."""
         with Threads(self._threads) as threads:
             buffers = Buffers(pinned=self._cuda is not None)
-            context = Context(threads=threads, buffers=buffers, device=self._work_device, nvjpeg=self._nvjpeg)
-            feeds = {
-                n: Feed(self._parts.datasets[n], plan, self._sources[n], context) for n, plan in self._plans().items()
-            }
+            context = Context(
+                threads=threads,
+                buffers=buffers,
+                device=self._work_device,
+                cuda=self._cuda,
+                padded_pixels=self._padded_pixels,
+            )
+            plans = self._plans()
+            feeds = {n: Feed(self._parts.datasets[n], plan, self._sources[n], context) for n, plan in plans.items()}
 
-            def make(job: tuple[Batch, Array]) -> Any:
-                batch, coming = job
-                for number, _, samples in self._parts.groups(coming):
+            def make(job: Job) -> Any:
+                for number, _, samples in self._parts.groups(job.coming):
                     if number in feeds:
                         feeds[number].source.prefetch(samples)
-                return batch.indices, deliver(self._make(batch, feeds, context), self._device, self._dtype)
+                return deliver(self._make(job.merged, feeds, context), self._device, self._dtype)
 
-            if cuda := self._cuda:
-                for made in threads.ahead(lambda job: cuda.make(lambda: make(job)), _with_coming(batches)):
-                    yield cuda.hand_over(*made)
-            else:
-                yield from threads.ahead(make, _with_coming(batches))
+            def run(job: Job) -> tuple[Job, Any]:
+                return job, self._cuda.make(lambda: make(job)) if self._cuda else make(job)
+
+            for job, made in threads.ahead(run, jobs_of(batches, self._merged_samples(plans))):
+                yield from job.split(self._cuda.hand_over(*made) if self._cuda else made)
 
     def describe(self) -> Iterator[str]:
         plans, device = self._plans(), self._work_device
@@ -79,8 +85,8 @@ class Batches:
                 continue
             plan, unbatched = plans[number], self._unbatched(plans)
             early = "cpu" if unbatched or plan.per_sample else device
-            by_nvjpeg = self._nvjpeg and early != "cpu" and self._cache != "ram"
-            reading = "decode: nvJPEG" if by_nvjpeg else "decode: CPU threads"
+            cuda = self._cuda if early != "cpu" and self._cache != "ram" else None
+            reading = f"decode: {cuda.describe_decoders() if cuda else 'CPU threads'}"
             yield repr(dataset)
             yield f"  {reading if self._sources[number].records.is_jpeg else 'read: CPU threads'}" + (
                 f", once (cache={self._cache!r})" if self._cache else ""
@@ -115,6 +121,20 @@ class Batches:
         several = len(self._parts.datasets) > 1
         mixed = len(plans) < len(self._parts.datasets) or (several and any(p.per_sample for p in plans.values()))
         return mixed or self._collate_fn is not None
+
+    def _merged_samples(self, plans: dict[int, Plan]) -> int:
+        """Where a batch costs less than the Python that steers it, this many samples are made at once."""
+        dataset = self._parts.datasets[0]
+        if len(self._parts.datasets) > 1 or self._unbatched(plans) or plans[0].per_sample or dataset.target_transform:
+            return 0
+        recipe = dataset.pack.header.recipe
+        shapes = self._sources[0].records.shapes(self._parts.index[:_MERGED_SAMPLES])
+        if not len(shapes) or not (plans[0].fixes_size or (recipe.size and recipe.fit != "short")):
+            return 0
+        area = max(shapes.prod(1).mean(), plans[0].draw(shapes, np.zeros(len(shapes), np.uint64)).shapes[0].prod())
+        if self._cache == "device":
+            return min(_MERGED_SAMPLES, int(self._padded_pixels / area / 2))
+        return _MERGED_SAMPLES // 4 if area <= SMALL_PIXELS else 0
 
     def _make(self, batch: Batch, feeds: dict[int, Feed], context: Context) -> Any:
         groups = self._parts.groups(batch.indices)
@@ -167,16 +187,10 @@ class Batches:
                 f"cache={self._cache!r} needs {needed / 1e9:,.2f} GB for the decoded pixels, but this process has "
                 f"{free / 1e9:,.2f} GB free there. Leave out cache=, or build the pack with a smaller --size."
             )
+        if self._cache == "device":  # spend up to a sixth of what is left on larger, and so fewer, operations
+            self._padded_pixels = max(_PADDED_PIXELS, (free - needed) // 6 // _SCRATCH_BYTES_PER_PIXEL)
         for cache in caches:
             cache.allocate(self._work_device)
-
-
-def _with_coming(batches: Iterable[Batch]) -> Iterator[tuple[Batch, Array]]:
-    """Each batch, with the indices to ask the disk for meanwhile: the next batch's, and at the start its own too."""
-    for number, (batch, following) in enumerate(pairwise(chain(batches, [None]))):
-        assert batch
-        coming = following.indices if following else batch.indices[:0]
-        yield batch, coming if number else np.concatenate([batch.indices, coming])
 
 
 def _name(step: Any) -> str:

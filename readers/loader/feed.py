@@ -20,9 +20,7 @@ from readers.loader.stages import Stage, Stages
 from readers.transforms import run_steps
 
 # On a CPU, images this small are quicker to crop as a batch than one by one.
-_SMALL_PIXELS = 64 * 64
-# Batch operations pad every image to the largest. This bounds their scratch memory to about a gigabyte.
-_PADDED_PIXELS = 1 << 26
+SMALL_PIXELS = 64 * 64
 # What a CPU thread converts at once, so that the temporary floats stay in its cache.
 _FINISH_VALUES = 1 << 18
 
@@ -45,11 +43,12 @@ class Feed:
         stages = self.plan.draw(shapes, keys)
         if len(odd := np.flatnonzero((stages.shapes != stages.shapes[0]).any(1))):
             raise unequal_shapes(*((self.dataset.pack.path(samples[i]), stages.shapes[i]) for i in (0, odd[0])))
-        padded_pixels = int(shapes.max(0).prod())
+        # Batch operations pad every window to the largest.
+        padded_pixels = max([shapes.prod(1).mean(), *(stage.length.max(0).prod() for stage in stages.passes)])
         if not crops_as_batch(self.context.device) and stages.passes:
-            if padded_pixels > _SMALL_PIXELS or any(stage.filter for stage in stages.passes):
+            if padded_pixels > SMALL_PIXELS or any(stage.filter for stage in stages.passes):
                 return self._finished(self._crop_in_threads(samples, shapes, stages))
-        elif stages.passes and len(samples) > 1 and padded_pixels * len(samples) > _PADDED_PIXELS:
+        elif stages.passes and len(samples) > 1 and padded_pixels * len(samples) > self.context.padded_pixels:
             halves = zip(np.array_split(samples, 2), np.array_split(keys, 2), strict=True)
             return torch.cat([self.batch(*half) for half in halves])
         return self._finished(self._crop_as_batch(samples, shapes, stages))

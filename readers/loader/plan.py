@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torchvision.transforms import v2
 
@@ -42,6 +43,11 @@ class Plan:
     @property
     def per_sample(self) -> bool:
         return bool(self.middle) or self.finish is None
+
+    @property
+    def fixes_size(self) -> bool:
+        """Whether the leading steps give every sample one shape."""
+        return any(np.size(getattr(step, "size", ())) == 2 for step in self.leading)
 
     def draw(self, shapes: Array, keys: Array) -> Stages:
         stages, dice = Stages(shapes), Dice(keys)

@@ -24,7 +24,8 @@ class Context:
     threads: Threads
     buffers: Buffers
     device: torch.device  # where batch operations run
-    nvjpeg: Cuda | None
+    cuda: Cuda | None
+    padded_pixels: int  # the most that a batch operation may work on
 
 
 class PackSource:
@@ -44,23 +45,29 @@ class PackSource:
 
     def pixels(self, samples: Array, shapes: Array, context: Context) -> Pixels:
         """The whole images on the context's device."""
+        if not (self.is_jpeg and context.cuda):
+            return self._through_host(samples, shapes, context)
+        with context.cuda.decoder() as nvjpeg:
+            if not nvjpeg:
+                return self._through_host(samples, shapes, context)
+            flat = context.cuda.decode(self.views(samples), slack(shapes, self.channels))
+        return Pixels.planar(flat, self.channels, self.bounds(shapes)[:-1], shapes)
+
+    def _through_host(self, samples: Array, shapes: Array, context: Context) -> Pixels:
         bounds = self.bounds(shapes)
-        spare = slack(shapes, self.channels)
-        if self.is_jpeg and context.nvjpeg:
-            flat = context.nvjpeg.decode(self.views(samples), spare)
-            return Pixels.planar(flat, self.channels, bounds[:-1], shapes)
-        flat = context.buffers.empty((bounds[-1] + spare,), self.dtype)
-        flat[bounds[-1] :] = 0
+        flat = context.buffers.empty((bounds[-1] + slack(shapes, self.channels),), self.dtype)
+        memory, starts = flat.numpy(), bounds.tolist()
+        memory[bounds[-1] :] = 0
 
         def fill(part: slice) -> None:
-            views, out = self.views(samples[part]), flat[bounds[part.start] : bounds[part.stop]]
+            views, out = self.views(samples[part]), memory[starts[part.start] : starts[part.stop]].view(np.uint8)
             if self.is_jpeg:
-                for view, room in zip(views, np.split(out.numpy(), bounds[part][1:] - bounds[part.start]), strict=True):
-                    simplejpeg.decode_jpeg(view, buffer=room)
-            elif out.nbytes < len(views) << 14:  # a tensor per record would cost more than its copy
-                out.numpy().view(np.uint8)[:] = np.frombuffer(b"".join(views), np.uint8)  # type: ignore[arg-type]
+                for i, view in enumerate(views, part.start):
+                    simplejpeg.decode_jpeg(view, buffer=memory[starts[i] : starts[i + 1]])
+            elif len(out) < len(views) << 14:  # a tensor per record would cost more than its copy
+                out[:] = np.frombuffer(b"".join(views), np.uint8)  # type: ignore[arg-type]
             else:
-                torch.cat(list(map(torch.from_numpy, views)), out=out.view(torch.uint8))
+                torch.cat(list(map(torch.from_numpy, views)), out=torch.from_numpy(out))
 
         context.threads.share(fill, len(samples), 1 if self.is_jpeg else _COPY_BYTES * len(samples) // flat.nbytes)
         return Pixels.interleaved(flat.to(context.device, non_blocking=True), self.channels, bounds[:-1], shapes)

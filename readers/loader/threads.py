@@ -11,9 +11,8 @@ import torch
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-BATCHES_AHEAD = 4
-# More than one, so that the pool has work while a batch is planned or handed over.
-_BATCH_THREADS = 3
+# Several, so that the pool and nvJPEG both have work while a batch is planned or handed over.
+_BATCH_THREADS = 4
 
 
 class Threads:
@@ -64,7 +63,7 @@ class Threads:
         pending: deque[Future[Result]] = deque()
         for job in jobs:
             pending.append(self._pools[0].submit(make, job))
-            if len(pending) == BATCHES_AHEAD:
+            if len(pending) > self._sizes[0] + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

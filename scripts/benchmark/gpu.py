@@ -12,16 +12,16 @@ from benchmark.inputs import Inputs, Results
 from benchmark.tasks import BATCH_SIZE, TASKS, images_per_second, pack_for
 from readers import LMDBDataset, Loader
 
-_IMAGES = 16_384
+_IMAGES = 12_288
 # task, storage, cache, how many times over the pack makes an epoch
 ROWS = [
     ("train", "JPEG", None, 3),
     ("train", "default JPEG", None, 3),
     ("train", "raw", None, 4),
-    ("train", "JPEG", "device", 16),
+    ("train", "JPEG", "device", 32),
     ("fixed", "JPEG", None, 3),
-    ("fixed", "raw", None, 8),
-    ("fixed", "JPEG", "device", 16),
+    ("fixed", "raw", None, 4),
+    ("fixed", "JPEG", "device", 32),
 ]
 
 
