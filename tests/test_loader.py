@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -26,7 +27,8 @@ def device(request, monkeypatch):
     if request.param == "batched":
         for module in (feed, batches):
             monkeypatch.setattr(module, "crops_as_batch", lambda device: True)
-    monkeypatch.setattr(cuda, "_CPU_FIRST_THREADS", 99 if request.param == "nvjpeg" else 0)
+    if request.param != "cpu":
+        monkeypatch.setattr(cuda.Cuda, "nvjpeg_turn", lambda self: nullcontext(request.param == "nvjpeg"))
     return "cpu" if request.param in ("cpu", "batched") else "cuda"
 
 

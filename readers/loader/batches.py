@@ -86,7 +86,8 @@ class Batches:
             plan, unbatched = plans[number], self._unbatched(plans)
             early = "cpu" if unbatched or plan.per_sample else device
             cuda = self._cuda if early != "cpu" and self._cache != "ram" else None
-            reading = f"decode: {cuda.describe_decoders() if cuda else 'CPU threads'}"
+            decoders = "CPU threads" if not cuda else "nvJPEG and CPU threads" if cuda.cpu_helps else "nvJPEG"
+            reading = f"decode: {decoders}"
             yield repr(dataset)
             yield f"  {reading if self._sources[number].records.is_jpeg else 'read: CPU threads'}" + (
                 f", once (cache={self._cache!r})" if self._cache else ""

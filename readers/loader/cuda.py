@@ -11,9 +11,7 @@ from torch.utils._pytree import tree_leaves
 from readers.decode import decode_jpegs
 from readers.format.index import Array
 
-# With this many threads, they feed most models alone and leave the GPU to the model.
-_CPU_FIRST_THREADS = 8
-# With fewer than this, a batch takes them so long that it holds up nvJPEG's.
+# With fewer threads than this, a batch takes them so long that it holds up nvJPEG's.
 _CPU_HELPS_THREADS = 4
 
 
@@ -24,26 +22,19 @@ class Cuda:
         self._decode_stream = torch.cuda.Stream(device, priority=-1)
         self._decoded = torch.cuda.Event(blocking=True)
         self._decoding = threading.Lock()
-        # Each decoder, best first, with room for the batches that keep it busy. True stands for nvJPEG.
-        on_gpu, on_cpu = (True, threading.Semaphore(2)), (False, threading.Semaphore(2))
-        self._decoders = [on_cpu, on_gpu] if threads >= _CPU_FIRST_THREADS else [on_gpu, on_cpu]
-        if threads < _CPU_HELPS_THREADS or torch.are_deterministic_algorithms_enabled():
-            del self._decoders[1]
-
-    def describe_decoders(self) -> str:
-        return ", helped by ".join("nvJPEG" if nvjpeg else "CPU threads" for nvjpeg, _ in self._decoders)
+        self._nvjpeg_turns = threading.Semaphore(2)  # one batch decodes while the next gets ready
+        # On subsampled JPEGs the two decoders differ, and timing decides which one gets a batch.
+        self.cpu_helps = threads >= _CPU_HELPS_THREADS and not torch.are_deterministic_algorithms_enabled()
 
     @contextmanager
-    def decoder(self) -> Iterator[bool]:
-        """Whether nvJPEG takes this batch. The second decoder gets work only while the first falls behind."""
-        nvjpeg, room = next((pair for pair in self._decoders if pair[1].acquire(blocking=False)), (None, None))
-        if room is None:
-            nvjpeg, room = self._decoders[0]
-            room.acquire()
+    def nvjpeg_turn(self) -> Iterator[bool]:
+        """Whether nvJPEG takes this batch. CPU threads get work only while it falls behind."""
+        taken = self._nvjpeg_turns.acquire(blocking=not self.cpu_helps)
         try:
-            yield bool(nvjpeg)
+            yield taken
         finally:
-            room.release()
+            if taken:
+                self._nvjpeg_turns.release()
 
     def make(self, make_batch: Callable[[], Any]) -> tuple[Any, torch.cuda.Event]:
         """Queues a batch's work beside the model's."""

@@ -14,8 +14,8 @@ from readers.loader.batches import Batches
 from readers.loader.order import Order, distributed
 from readers.machine import usable_cores
 
-# Beyond this, threads mostly wait for the GIL.
-_MAX_DEFAULT_THREADS = 16
+# More threads mostly wait for the GIL, and keep it from those that launch a GPU's kernels.
+_MAX_THREADS, _MAX_THREADS_BESIDE_GPU = 16, 10
 
 _MEANINGLESS = {
     "num_workers": "it uses threads, one per usable core. Remove it, or pass threads=",
@@ -73,8 +73,7 @@ class Loader:
             if not torch.cuda.is_available():
                 raise ValueError(f"device={device!r} was given, but torch finds no GPU. Pass device='cpu'.")
             self.device = torch.empty(0, device=self.device).device
-        # A GPU needs a core for the thread that launches its kernels.
-        self.threads = threads or min(max(1, usable_cores() - (self.device.type != "cpu")), _MAX_DEFAULT_THREADS)
+        self.threads = threads or _default_threads(self.device)
         self._order = Order(
             samples=len(dataset),
             batch_size=batch_size,
@@ -189,6 +188,12 @@ class Loader:
             raise ValueError(
                 "Ranks that are not torch.distributed's cannot agree on a shuffle. Give them the same seed=."
             )
+
+
+def _default_threads(device: torch.device) -> int:
+    if device.type == "cpu":
+        return min(usable_cores(), _MAX_THREADS)
+    return max(1, min(usable_cores() - 1, _MAX_THREADS_BESIDE_GPU))  # the training loop needs a core
 
 
 def _check_options(dataset: Any, dtype: torch.dtype | None, cache: str | None, **counts: int | None) -> None:

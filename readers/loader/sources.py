@@ -47,7 +47,7 @@ class PackSource:
         """The whole images on the context's device."""
         if not (self.is_jpeg and context.cuda):
             return self._through_host(samples, shapes, context)
-        with context.cuda.decoder() as nvjpeg:
+        with context.cuda.nvjpeg_turn() as nvjpeg:
             if not nvjpeg:
                 return self._through_host(samples, shapes, context)
             flat = context.cuda.decode(self.views(samples), slack(shapes, self.channels))

@@ -60,7 +60,7 @@ def _training(inputs: Inputs, name: str) -> dict[str, float]:
     for storage in storages:
         pack_for(inputs, "train", storage, _IMAGES)
     with _two_cores():
-        loaders = {storage: _loader(inputs, "train", storage, 1, None) for storage in storages}
+        loaders = {storage: _loader(inputs, "train", storage, 3, None) for storage in storages}
         ready = [next(iter(loaders["JPEG"]))] * len(loaders["JPEG"])
         figures = {name: _rate(batches, steps) for name, batches in {"no loading": ready, **loaders}.items()}
     return figures | {f"{storage}, %": 100 * figures[storage] / figures["no loading"] for storage in storages}
