@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from packer import options
-from readers.format.recipe import CHROMAS, CODECS, FILTERS, FITS
+from readers.format.recipe import CHROMAS, CODECS, FILTERS, FITS, LABEL_KINDS, MODES
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -31,7 +31,7 @@ def main() -> None:
 
 
 @main.command(cls=BuildCommand)
-@click.argument("source", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option("--size", metavar="N|HxW", callback=options.parse_size, help="Output size. Default: each image's own.")
 @click.option(
@@ -44,6 +44,10 @@ def main() -> None:
 @click.option("--codec", type=choice(CODECS), help="jpeg (default), lossless raw, or already normalized float16.")
 @click.option("--quality", type=click.IntRange(1, 100), help="JPEG quality. Default: 90.")
 @click.option("--chroma", type=choice(CHROMAS), help="JPEG chroma subsampling. Default: 444, which is none.")
+@click.option("--mode", type=choice(MODES), help="rgb (default), gray, or gray16, which keeps all 16 bits.")
+@click.option(
+    "--background", metavar="COLOUR", callback=options.parse_colour, help="Behind transparency. Default: white."
+)
 @click.option("--ignore-icc", is_flag=True, help="Do not convert embedded colour profiles to sRGB.")
 @click.option(
     "--range",
@@ -60,6 +64,36 @@ def main() -> None:
     type=click.Path(exists=True, path_type=Path),
     help="Take the recipe, class ids and statistics from this pack. Other options override them.",
 )
+@click.option(
+    "--label",
+    metavar="COLUMN[:KIND]",
+    multiple=True,
+    callback=options.parse_labels,
+    help=f"A column to use as a label; repeat it for several, or give none. Kinds: {', '.join(LABEL_KINDS)}.",
+)
+@click.option(
+    "--classes",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=options.parse_classes,
+    help="A file with one class on each line, in the order of their ids.",
+)
+@click.option("--numeric-classes", is_flag=True, help="Give class folders named 0, 1, 2, ... those numbers as ids.")
+@click.option(
+    "--val-fraction",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="F",
+    help="Hold out this share of each class as the split val.",
+)
+@click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where a manifest's images are. Default: beside it.",
+)
+@click.option("--path-column", metavar="COLUMN", help="The column of the images, if it is not obvious.")
+@click.option("--split-column", metavar="COLUMN", help="The column of the splits, if it is not obvious.")
+@click.option(
+    "--max-megapixels", type=click.IntRange(1), metavar="N", help="Larger images are bad files. Default: 250."
+)
 @click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: every core this process may use.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing pack, once the new one is whole.")
 @click.option("--strict", is_flag=True, help="Fail if any file is bad.")
@@ -73,7 +107,9 @@ def main() -> None:
 def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
     """Pack the images in SOURCE into the directory OUT.
 
-    SOURCE is a folder of images, or of one folder per class, or of split folders (train, val, test) that hold either.
+    SOURCE is a folder (flat, by class, or by split), a CSV, TSV or JSONL manifest, a zip or tar archive, a Parquet
+    file, a folder of WebDataset or Parquet shards, an LMDB of images, or another pack.
+
     Run the same command again to resume an interrupted build.
     """
     from packer import console, summaries

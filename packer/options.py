@@ -3,11 +3,12 @@
 import math
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from readers.format.recipe import MAX_SIDE, Recipe
+from readers.format.recipe import LABEL_KINDS, MAX_SIDE, Recipe
 
 if TYPE_CHECKING:
     from packer.build.run import Options
@@ -49,6 +50,45 @@ def parse_max_bad(context: click.Context, option: click.Parameter, text: str | N
     return float(text.strip("% ")), "%" in text
 
 
+def parse_labels(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> tuple[tuple[str, str | None], ...]:
+    kinds = {kind.replace("-", ""): kind for kind in LABEL_KINDS}
+    labels = []
+    for text in texts:
+        name, colon, kind = text.rpartition(":")
+        if colon and (kind := re.sub("[-_ ]", "", kind.lower())) not in kinds:
+            raise click.BadParameter(f"{text!r} does not end in one of the kinds {', '.join(LABEL_KINDS)}.")
+        labels.append((name, kinds[kind]) if colon else (text, None))
+    return tuple(labels)
+
+
+def parse_classes(context: click.Context, option: click.Parameter, path: Path | None) -> tuple[str, ...] | None:
+    if path is None:
+        return None
+    try:
+        names = tuple(filter(None, map(str.strip, path.read_text("utf-8-sig").splitlines())))
+    except UnicodeDecodeError:
+        raise click.BadParameter(f"{path} is not UTF-8 text.") from None
+    if not names or len(set(names)) < len(names):
+        raise click.BadParameter(f"{path} must have one class on each line, and none twice.")
+    return names
+
+
+def parse_colour(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    from PIL import ImageColor
+
+    try:
+        colour = ImageColor.getrgb(f"rgb({text})" if text[:1].isdigit() else text)
+    except ValueError:
+        colour = None
+    if not colour or len(colour) > 3 or max(colour) > 255:
+        raise click.BadParameter(f"{text!r} is not a colour such as black, '#808080' or 128,128,128.")
+    return colour
+
+
 def join_channel_values(arguments: list[str]) -> list[str]:
     """`--mean 0.5 0.5 0.5` as `--mean 0.5,0.5,0.5`: click has no option of one value or three."""
     joined: list[str] = []
@@ -67,20 +107,29 @@ def build_options(given: dict[str, Any]) -> "Options":
     """`given` holds None for each option left out. Raises click.UsageError for options that make no sense together."""
     from packer.build.run import Options
     from packer.build.skipped import MaxBad
+    from packer.labels.choose import LabelOptions
     from readers.format.header import read_header
 
-    for one, other in (("strict", "max_bad"), ("stats", "mean"), ("stats", "std")):
+    for one, other in (("strict", "max_bad"), ("stats", "mean"), ("stats", "std"), ("classes", "numeric_classes")):
         if given[one] and given[other]:
             raise click.UsageError(f"Give either --{one} or --{other.replace('_', '-')}, not both.")
     like = read_header(given["like"]) if given["like"] else None
     recipe = _recipe(given, like.recipe if like else Recipe())
     mean, std = (like.statistics.mean, like.statistics.std) if like else (None, None)
     mean, std = NAMED_STATISTICS[given["stats"]] if given["stats"] else (given["mean"] or mean, given["std"] or std)
+    if any(values and len(values) > recipe.channels for values in (mean, std)):
+        raise click.UsageError(f"--mode {recipe.mode} has one channel, so it needs one value for --mean and for --std.")
     return Options(
         recipe=recipe,
         mean=mean and mean * (recipe.channels // len(mean)),
         std=std and std * (recipe.channels // len(std)),
-        like_fields=like.fields if like else None,
+        labels=LabelOptions(
+            columns=given["label"],
+            classes=given["classes"],
+            numeric_classes=given["numeric_classes"],
+            like=like.fields if like else (),
+        ),
+        **{name: given[name] for name in ("val_fraction", "root", "path_column", "split_column")},
         workers=given["workers"],
         overwrite=given["overwrite"],
         max_bad=MaxBad(0) if given["strict"] else given["max_bad"] and MaxBad(*given["max_bad"]),
@@ -90,6 +139,10 @@ def build_options(given: dict[str, Any]) -> "Options":
 def _recipe(given: dict[str, Any], base: Recipe) -> Recipe:
     chosen = {name: given[name] for name in vars(base) if given.get(name) not in (None, False)}
     recipe = replace(base, **chosen)
+    if recipe.mode == "gray16":
+        if chosen.get("codec", "raw") != "raw":
+            raise click.UsageError("--mode gray16 needs --codec raw: the others hold fewer than 16 bits.")
+        recipe = replace(recipe, codec="raw")
     for name in ("fit", "filter"):
         if name in chosen and not recipe.size:
             raise click.UsageError(f"--{name} needs --size: without it, images are not resized.")

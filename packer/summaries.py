@@ -32,7 +32,8 @@ def build_data(summary: "Summary") -> dict[str, Any]:
         "pack": str(summary.out),
         "samples": header.samples,
         "splits": splits,
-        "classes": list(header.fields[0].classes) if header.fields else [],
+        "classes": list(header.classes),
+        "labels": {field.name: field.kind for field in header.fields},
         "recipe": asdict(header.recipe),
         **asdict(header.statistics),
         "bad_files": bad_data(summary.bad),
@@ -53,7 +54,8 @@ def build_lines(summary: "Summary") -> list[str]:
     names = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
     rows = {
         "Splits": ", ".join(f"{name} {count:,}" for name, count in data["splits"].items()),
-        "Classes": f"{len(classes):,}: {names}" if classes else "none, so every target is -1",
+        "Labels": ", ".join(f"{name} ({kind})" for name, kind in data["labels"].items()) or "none: every target is -1",
+        "Classes": f"{len(classes):,}: {names}" if classes else "",
         "Size": f"{size_text(data['source_bytes'])} before, {size_text(data['pack_bytes'])} after, "
         f"in {counted(data['shards'], 'shard')}",
         "Mean": ", ".join(f"{value:.4f}" for value in data["mean"]),

@@ -2,16 +2,17 @@
 
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, SupportsIndex
 
+import torch
 from torch.utils.data import Dataset
 
 from readers.decode import read_image
-from readers.format.fields import NO_LABEL, column_name
 from readers.format.pack import Pack
 from readers.normalize import Normalizer, normalize_sample
+from readers.targets import stored_targets
 from readers.transforms import Transform, prepare_steps, run_steps, steps_of
 
 
@@ -41,10 +42,12 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.normalize = normalize
 
         header = self.pack.header
-        self.classes = list(header.fields[0].classes) if header.fields else []
+        self.fields = {field.name: field for field in header.fields}
+        self.classes = list(header.classes)
         self.class_to_idx = {name: i for i, name in enumerate(self.classes)}
         self.mean, self.std = header.statistics.mean, header.statistics.std
-        self.stored_normalized = header.recipe.codec == "float16"
+        self.stored_dtype = {"u1": torch.uint8, "<u2": torch.uint16, "<f2": torch.float16}[header.recipe.stored_dtype]
+        self.stored_normalized = self.stored_dtype == torch.float16
         self._prepared_for: tuple[list[Transform], bool] | None = None
         self.steps()
 
@@ -75,20 +78,18 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     @cached_property
     def _targets(self) -> list[Any]:
-        return self._stored_targets(self.sample_numbers)
+        return stored_targets(self.pack, self.sample_numbers)
 
     @property
     def normalizer(self) -> Normalizer:
         """A new module that normalizes uint8 batches, on any device, with the pack's statistics."""
-        return Normalizer(self.pack.header.statistics)
+        return Normalizer(self.pack.header.statistics, self.pack.header.recipe.full_scale)
 
     def steps(self) -> list[Transform]:
         """The transform's steps. Users replace and edit transforms, so each new state is checked."""
         state = steps_of(self.transform), self.normalize
         if state != self._prepared_for:
-            self._steps = prepare_steps(
-                self.transform, normalize=self.normalize, stored_normalized=self.stored_normalized
-            )
+            self._steps = prepare_steps(self.transform, normalize=self.normalize, stored=self.stored_dtype)
             self._prepared_for = state
         return self._steps
 
@@ -99,15 +100,10 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             return normalize_sample(image, self.pack.header.statistics)
         return image
 
-    def read_targets(self, samples: Iterable[int]) -> list[Any]:
+    def read_targets(self, samples: Sequence[int]) -> list[Any]:
         """The targets of the pack's sample numbers `samples`, after `target_transform`."""
-        targets = self._stored_targets(samples)
+        targets = stored_targets(self.pack, samples)
         return targets if self.target_transform is None else list(map(self.target_transform, targets))
-
-    def _stored_targets(self, samples: Iterable[int]) -> list[Any]:
-        if not self.pack.header.fields:
-            return [NO_LABEL for _ in samples]
-        return list(map(self.pack.column(column_name(0)).item, samples))
 
     def _sample(self, index: SupportsIndex) -> int:
         try:

@@ -22,20 +22,24 @@ class Normalizer(torch.nn.Module):
     scale: torch.Tensor
     shift: torch.Tensor
 
-    def __init__(self, statistics: Statistics) -> None:
+    def __init__(self, statistics: Statistics, full_scale: int) -> None:
         super().__init__()
-        scale, shift = coefficients(statistics, 255)
+        self._takes = torch.uint8 if full_scale == 255 else torch.uint16
+        scale, shift = coefficients(statistics, full_scale)
         self.register_buffer("scale", scale.view(-1, 1, 1))
         self.register_buffer("shift", shift.view(-1, 1, 1))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        if images.is_floating_point():
+        if images.dtype != self._takes:
             raise TypeError(
-                "The normalizer takes uint8 images, but got floats, which are already scaled or normalized. "
+                f"The normalizer takes {self._takes}, but got {images.dtype}. "
+                "Any floats are already scaled or normalized. "
                 "Remove the normalizer, or what made the floats: normalize=True, ToTensor, ToDtype or a float16 pack."
             )
         if images.dim() < 3 or images.shape[-3] != self.scale.shape[0]:
             raise ValueError(f"The normalizer takes [..., {self.scale.shape[0]}, H, W], but got {list(images.shape)}.")
+        if images.dtype == torch.uint16:
+            images = images.float()
         scale = self.scale.to(images.device, non_blocking=images.is_cuda)
         return torch.addcmul(self.shift.to(images.device, non_blocking=images.is_cuda), images, scale)
 
@@ -52,14 +56,14 @@ def normalize_sample(image: Any, statistics: Statistics) -> Any:
     if not isinstance(image, torch.Tensor) or image.dim() < 3 or image.shape[-3] != channels:
         found = f"{type(image).__name__} {list(getattr(image, 'shape', ()))}"
         raise ValueError(f"normalize=True needs a [{channels}, H, W] tensor from the transform, but got {found}.")
+    full_scale = {torch.uint8: 255, torch.uint16: 65535}.get(image.dtype, 1)
     # Noise and erasing may leave 0..1 in places, but not in most.
-    if image.dtype != torch.uint8 and ((image < -0.1) | (image > 1.1)).float().mean() > 0.35:
+    if full_scale == 1 and ((image < -0.1) | (image > 1.1)).float().mean() > 0.35:
         raise ValueError(
             f"normalize=True needs uint8 or 0..1 floats from the transform, but got {image.dtype} from "
             f"{image.min():.3g} to {image.max():.3g}. If the transform normalizes, remove normalize=True; "
             "if it casts, add scale=True."
         )
-    full_scale = 255 if image.dtype == torch.uint8 else 1
     image = image.to(torch.float32, copy=True)
     height, width = image.shape[-2:]
     if image.stride() == (1, width * channels, channels):

@@ -17,6 +17,7 @@ PIL_TO_TENSOR = (v1.PILToTensor, v2.PILToTensor)
 NORMALIZE = (v1.Normalize, v2.Normalize)
 CASTS = (v2.ToDtype, v1.ConvertImageDtype, v2.ConvertImageDtype)
 _TO_PIL = (v1.ToPILImage, v2.ToPILImage)
+_ANY_DTYPE = (*CASTS, *NORMALIZE, v1.Lambda, v2.Lambda)
 _FROM_PIL = TO_TENSOR + PIL_TO_TENSOR
 
 # These read floats as 0..1 and clamp to it, which would ruin normalized pixels.
@@ -42,14 +43,14 @@ def as_pil(image: torch.Tensor) -> Any:
     return to_pil_image(image)
 
 
-def prepare_steps(transform: Transform | None, *, normalize: bool, stored_normalized: bool) -> list[Transform]:
+def prepare_steps(transform: Transform | None, *, normalize: bool, stored: torch.dtype) -> list[Transform]:
     """The checked steps. If any need a PIL image, as ImageFolder gave them, the first is `as_pil`."""
     for part in _parts(transform, set()):
-        _check_part(part, normalize, stored_normalized)
+        _check_part(part, normalize, stored == torch.float16)
     steps = steps_of(transform)
     for number, step in enumerate(steps):
         parts = list(_parts(step, set()))
-        if stored_normalized or any(isinstance(part, _TO_PIL) for part in parts):
+        if stored != torch.uint8 or any(isinstance(part, _TO_PIL) for part in parts):
             break
         if any(isinstance(part, _FROM_PIL) for part in parts):
             return [as_pil, *steps] if number or not isinstance(step, _FROM_PIL) else steps
@@ -60,8 +61,19 @@ def run_steps(steps: Sequence[Transform], image: Any) -> Any:
     for step in steps:
         dtype = image.dtype if isinstance(image, torch.Tensor) else None
         if dtype and isinstance(step, _FROM_PIL):
-            if isinstance(step, TO_TENSOR) and dtype == torch.uint8:
-                image = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format).div_(255)
+            if isinstance(step, TO_TENSOR) and not dtype.is_floating_point:
+                image = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format).div_(
+                    torch.iinfo(dtype).max
+                )
+        elif (
+            dtype == torch.uint16
+            and type(step).__module__.startswith("torchvision")
+            and not isinstance(step, _ANY_DTYPE)
+        ):
+            # torch has few kernels for uint16.
+            image = tree_map_only(
+                torch.Tensor, lambda t: (t * 65535).round_().clamp_(0, 65535).to(torch.uint16), step(image / 65535)
+            )
         elif dtype == torch.float16 and not isinstance(step, CASTS):
             # On a CPU, torch's warps give NaN in float16.
             image = tree_map_only(torch.Tensor, lambda t: t.half() if t.is_floating_point() else t, step(image.float()))
@@ -69,7 +81,7 @@ def run_steps(steps: Sequence[Transform], image: Any) -> Any:
             try:
                 image = step(image)
             except (TypeError, AttributeError) as error:
-                if dtype:
+                if "should be PIL" in str(error) or "'Tensor' object" in str(error):
                     error.add_note("This step was given a tensor. If it needs a PIL image, put ToPILImage() first.")
                 raise
     return image

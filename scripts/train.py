@@ -9,7 +9,7 @@ import torch.distributed as dist
 import torchvision
 from torchvision.transforms import v2
 
-from readers import LMDBDataset, Loader
+from readers import LMDBDataset, Loader, PackError
 
 
 def main(options: argparse.Namespace) -> None:
@@ -38,6 +38,8 @@ def main(options: argparse.Namespace) -> None:
     for epoch in range(options.epochs):
         started, total, count = time.perf_counter(), torch.zeros((), device=device), 0
         for images, targets in loader:
+            if len(images) == 1:  # too few for batch normalization
+                continue
             with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
                 loss = torch.nn.functional.cross_entropy(model(images), targets)
             optimizer.zero_grad()
@@ -45,7 +47,7 @@ def main(options: argparse.Namespace) -> None:
             optimizer.step()
             total, count = total + loss.detach() * len(images), count + len(images)
         if not dist.is_initialized() or dist.get_rank() == 0:
-            mean_loss = total.item() / count
+            mean_loss = total.item() / max(count, 1)
             rate = count / (time.perf_counter() - started)
             print(f"epoch {epoch}: loss {mean_loss:.3f}, {count:,} images at {rate:,.0f}/s")
     if dist.is_initialized():
@@ -60,4 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("--crop", type=int, default=224)
     parser.add_argument("--batch-size", type=int, default=256, help="per process")
     parser.add_argument("--epochs", type=int, default=1)
-    main(parser.parse_args())
+    try:
+        main(parser.parse_args())
+    except PackError as error:
+        raise SystemExit(error) from None

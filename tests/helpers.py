@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -15,6 +16,12 @@ def picture(height=48, width=64, seed=0):
     """Smooth, colourful and different for every seed."""
     coarse = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), np.uint8)
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def encoded(image, format="PNG", **options):
+    stream = io.BytesIO()
+    image.save(stream, format, **options)
+    return stream.getvalue()
 
 
 def save(image, path, **options):

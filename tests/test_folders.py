@@ -117,3 +117,58 @@ def test_classes_that_only_end_like_splits_stay_classes(raw, out):
 def test_a_known_class_is_no_wrapper(packs, raw, out):
     build(fill(raw, ["cat/2023/0.png", "cat/2024/0.png"]), out, "--like", packs["raw"])
     assert LMDBDataset(out).targets == [2, 2]
+
+
+def test_numbered_folders_keep_imagefolders_ids_unless_asked(raw, out):
+    fill(raw, [f"{name}/0.png" for name in (0, 1, 2, 10)])
+    assert "--numeric-classes" in build(raw, out)["notes"][0]
+    assert LMDBDataset(out).targets == [0, 1, 2, 3]
+    assert build(raw, out, "--numeric-classes", "--overwrite")["notes"] == []
+    assert listing(out) == [("0/0.png", 0), ("1/0.png", 1), ("10/0.png", 10), ("2/0.png", 2)]
+
+
+def test_classes_fixes_the_ids(source, out, tmp_path):
+    (tmp_path / "classes.txt").write_text("cat\ndog\nbee\nant\n")
+    build(source, out, "--classes", tmp_path / "classes.txt")
+    assert LMDBDataset(out).targets[::4] == [3, 2, 0]
+
+
+def test_val_fraction_is_stratified_and_stays_as_files_are_added(raw, out, tmp_path):
+    def sides(pack):
+        return [{path for path, _ in listing(pack, split)} for split in ("train", "val")]
+
+    fill(raw, [f"a/{i}.png" for i in range(40)] + [f"b/{i}.png" for i in range(10)], 4, 4)
+    build(raw, out, "--val-fraction", 0.2)
+    assert LMDBDataset(out, "val").targets == [0] * 8 + [1] * 2
+    train, val = sides(out)
+    fill(raw, [f"a/new{i}.png" for i in range(10)], 4, 4)
+    assert build(raw, out, "--val-fraction", 0.2, "--overwrite")["splits"] == {"train": 48, "val": 12}
+    assert train < sides(out)[0] and val < sides(out)[1]
+    build(raw, tmp_path / "fresh", "--val-fraction", 0.2)
+    assert len((sides(tmp_path / "fresh")[1] & (train | val)) ^ val) <= 2
+
+
+def test_val_fraction_leaves_test_alone_and_refuses_a_second_val(raw, out):
+    fill(raw, ["train/a/0.png", "train/a/1.png", "test/a/0.png"])
+    assert build(raw, out, "--val-fraction", 0.5)["splits"] == {"test": 1, "train": 1, "val": 1}
+    assert (
+        "no validation split"
+        in run("build", fill(raw, ["valid/a/0.png"]), out, "--val-fraction", 0.5, "--overwrite").stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("folder", "options", "targets"),
+    [
+        ("", [], ["one", "two"]),
+        ("a/", [], [0, 0]),
+        ("a/", ["--label", "txt"], ["one", "two"]),
+        ("", ["--label", "none"], [-1, -1]),
+    ],
+)
+def test_captions_beside_the_images(raw, out, folder, options, targets):
+    fill(raw, [f"{folder}0.png", f"{folder}1.v2.jpg"])
+    (raw / f"{folder}0.txt").write_text("one\n")
+    (raw / f"{folder}1.v2.TXT").write_text("two")
+    build(raw, out, *options)
+    assert LMDBDataset(out).targets == targets

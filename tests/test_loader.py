@@ -245,6 +245,21 @@ def test_subsets_and_concatenations_keep_their_own_transforms_and_statistics(pac
     assert_like_dataloader(mixed, device, cache="ram")
 
 
+def test_dtype_leaves_a_samples_integers_alone(packs):
+    samples = [{"image": image, "mask": torch.zeros(1, 8, 8).long()} for image, _ in LMDBDataset(packs["float16"])]
+    [batch] = Loader(samples, dtype=torch.bfloat16)
+    assert (batch["image"].dtype, batch["mask"].dtype) == (torch.bfloat16, torch.int64)
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "raw"])
+@pytest.mark.parametrize("cache", [None, "device"])
+@pytest.mark.parametrize("transform", [None, v2.Resize((20, 40)), v2.CenterCrop(40)])
+def test_gray_packs(source, out, device, codec, cache, transform):
+    build(source, out, "--size", 32, "--mode", "gray", "--codec", codec)
+    dataset = Subset(LMDBDataset(out, transform=transform), [5, 2, 7, 0, 1])
+    assert_like_dataloader(dataset, device, 2 * bool(transform) + jpeg_levels(device, codec), cache=cache)
+
+
 def test_datasets_on_different_scales_do_not_mix(packs):
     with pytest.raises(ValueError, match="different scales"):
         list(Loader(ConcatDataset([LMDBDataset(packs["raw"]), LMDBDataset(packs["float16"])])))

@@ -60,6 +60,17 @@ def test_a_pass_after_a_break_is_a_new_epoch(numbered):
     assert seen(loader) == seen(whole)
 
 
+@pytest.mark.parametrize("cache", [None, "ram"])
+def test_a_subset_may_change_between_passes_but_not_the_options(numbered, cache):
+    subset = torch_data.Subset(numbered, [0, 1])
+    loader = Loader(subset, 2, cache=cache)
+    assert order(loader) == [0, 1]
+    subset.indices = (torch.arange(11) > 7).nonzero()
+    assert (len(loader), order(loader)) == (2, [8, 9, 10])
+    with pytest.raises(AttributeError, match="new Loader"):
+        loader.batch_size = 4
+
+
 def test_drop_last_and_an_empty_dataset(numbered):
     loader = Loader(numbered, 4, drop_last=True)
     assert (len(loader), order(loader)) == (2, list(range(8)))
@@ -146,6 +157,7 @@ dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
 if rank == 0:
     loaders["alone"] = Loader(dataset, 5, True, world_size=1)
 loaders["train"] = Loader(dataset, 5, True)
+loaders["seeded"] = Loader(dataset, 5, True, seed=rank)
 loaders["evaluate"] = Loader(dataset, 5, pad_ranks=False)
 loaders["sampler"] = Loader(dataset, 5, sampler=range(11))
 print(json.dumps({name: [targets.tolist() for _, targets in loader] for name, loader in loaders.items()}))
@@ -161,7 +173,7 @@ def test_two_real_ranks(numbered, tmp_path):
     def samples(*batches):
         return sorted(itertools.chain(*batches))
 
-    for name in ("train", "early"):
+    for name in ("train", "early", "seeded"):
         assert list(map(len, zero[name])) == list(map(len, one[name])) == [5, 1]
         assert set(samples(*zero[name], *one[name])) == set(range(11))
     assert samples(*zero["evaluate"], *one["evaluate"]) == list(range(11))

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from packer.build.listing import Listing
 from packer.build.task import ROW, Receipt
-from packer.sources.source import Item
-from readers.format.fields import NO_LABEL, Field, column_name
+from readers.format.fields import label_columns
+from readers.format.header import Split
 from readers.format.index import ORIGIN, RECORD, Array, Ragged
 
 
-def index_columns(items: Sequence[Item], receipts: Sequence[Receipt], fields: Sequence[Field]) -> dict[str, Array]:
-    """`items` are the good ones, and `receipts` those with a shard, both in order."""
-    records, origins = np.empty(len(items), RECORD), np.empty(len(items), ORIGIN)
+def index_columns(
+    listing: Listing, good: Sequence[int], receipts: Sequence[Receipt]
+) -> tuple[dict[str, Array], tuple[Split, ...]]:
+    """`good` are the positions of the items that `receipts` hold, in the order of both."""
+    records, origins = np.empty(len(good), RECORD), np.empty(len(good), ORIGIN)
     start = 0
     for shard, receipt in enumerate(receipts):
         rows = dict(zip(ROW, receipt.rows.T, strict=True))
@@ -23,10 +26,17 @@ def index_columns(items: Sequence[Item], receipts: Sequence[Receipt], fields: Se
             records[name][run] = rows[name]
         origins["height"][run], origins["width"][run] = rows["source_height"], rows["source_width"]
         origins["changes"][run] = rows["changes"]
+
+    # Samples are in the source's order within each split, whichever order they were read in.
+    ranks = listing.splits
+    split_ranks = np.array([ranks[listing.items[i].split] for i in good])
+    order = np.lexsort((np.array(good), split_ranks))
+    positions = np.array(good)[order].tolist()
+    records, origins, items = records[order], origins[order], [listing.items[i] for i in positions]
     origins["size_bytes"] = [item.size_bytes for item in items]
     origins["stamp"] = [item.stamp for item in items]
     columns = {"records": records, "origins": origins, **Ragged.of_texts([i.path for i in items]).columns("paths")}
-    for number, field in enumerate(fields):
-        ids = {None: NO_LABEL} | {name: i for i, name in enumerate(field.classes)}
-        columns[column_name(number)] = np.array([ids[item.label] for item in items], "<i8")
-    return columns
+    for number, labels in enumerate(listing.labels):
+        columns |= label_columns(labels.field, number, [labels.values[i] for i in positions])
+    counts = np.bincount(split_ranks, minlength=len(ranks)).tolist()
+    return columns, tuple(Split(name, count) for name, count in zip(ranks, counts, strict=True) if count)

@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from packer.build.listing import Listing
 from packer.sources.source import Item
 
 
@@ -22,8 +23,9 @@ def encode_skipped(items: Sequence[Item], bad: Mapping[int, str]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
-def too_many_bad(items: Sequence[Item], bad: Mapping[int, str], limit: MaxBad | None) -> str | None:
+def too_many_bad(listing: Listing, bad: Mapping[int, str], limit: MaxBad | None) -> str | None:
     """Why the build must fail, if it must. A limit that the user gives replaces both default rules."""
+    items = listing.items
     count = f"{len(bad):,} of {len(items):,} files are bad"
     instead = " in place of your limit" if limit else ""
     remedy = f"Mend them, or skip them with --max-bad {len(bad)}{instead}; the work done so far is kept."
@@ -36,17 +38,19 @@ def too_many_bad(items: Sequence[Item], bad: Mapping[int, str], limit: MaxBad | 
         return f"{count}, which is over 1%. {remedy}"
     if not bad:
         return None
-    totals = _groups(items)
-    for group, lost in _groups([items[i] for i in bad]).items():
+    totals = _groups(listing, range(len(items)))
+    for group, lost in _groups(listing, bad).items():
         if 2 * lost > totals[group]:
             return f"{count}, and {group} would lose {lost:,} of its {totals[group]:,}. {remedy}"
     return None
 
 
-def _groups(items: Sequence[Item]) -> Counter[str]:
+def _groups(listing: Listing, positions: Iterable[int]) -> Counter[str]:
+    classes = listing.classes
+    pairs = Counter((listing.items[i].split, classes.values[i] if classes else -1) for i in positions)
     groups: Counter[str] = Counter()
-    for (split, label), count in Counter((item.split, item.label) for item in items).items():
+    for (split, class_id), count in pairs.items():
         groups[f"split {split!r}" if split else "the pack"] += count
-        if label is not None:
-            groups[f"class {label!r}" + (f" of split {split!r}" if split else "")] += count
+        if classes and class_id >= 0:
+            groups[f"class {classes.field.classes[class_id]!r}" + (f" of split {split!r}" if split else "")] += count
     return groups

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -25,8 +26,8 @@ ROW = ("offset", "length", "checksum", "height", "width", "source_height", "sour
 class Task:
     number: int
     out: Path
-    read: Callable[[str, int], bytes]
-    items: list[tuple[str, int, int]]  # path, size, stamp
+    read: Callable[[str, int, Any], bytes]
+    items: list[tuple[Any, ...]]  # path, size, stamp, where
     recipe: Recipe
     statistics: Statistics | None  # for float16
 
@@ -62,7 +63,7 @@ def run_task(task: Task) -> Receipt:
     if receipt := _finished_earlier(task, receipt_path):
         return receipt
     bad: dict[int, str] = {}
-    sums = PixelSums(task.recipe.channels)
+    sums = PixelSums(task.recipe)
     facts, cut_shares = [], []
 
     def records() -> Iterator[bytes]:
@@ -93,16 +94,16 @@ def run_task(task: Task) -> Receipt:
 
 def measure_task(task: Task) -> Sums:
     """The pixel sums alone, with nothing written."""
-    sums = PixelSums(task.recipe.channels)
+    sums = PixelSums(task.recipe)
     for sample in _samples(task, {}):
         sums.add(sample.content)
     return sums.result()
 
 
 def _samples(task: Task, bad: dict[int, str]) -> Iterator[Sample]:
-    for position, (path, size_bytes, _) in enumerate(task.items):
+    for position, (path, size_bytes, _, where) in enumerate(task.items):
         try:
-            yield prepare_sample(task.read(path, size_bytes), task.recipe)
+            yield prepare_sample(task.read(path, size_bytes, where), task.recipe)
         except BadFile as reason:
             bad[position] = str(reason)
         except Unsupported as need:

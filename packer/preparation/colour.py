@@ -2,7 +2,7 @@
 
 import io
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,6 @@ from readers.format.recipe import Recipe
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
-BACKGROUND = (255, 255, 255)
 _GREY_MODES = ("1", "L", "LA")
 
 
@@ -24,14 +23,14 @@ def to_rgb(image: Image.Image, recipe: Recipe) -> tuple[Image.Image, bytes | Non
     profile = profile if isinstance(profile, bytes) and not recipe.ignore_icc else None
     converted = False
     if image.mode.startswith(("I", "F")):
-        image, converted = _to_8_bits(image, recipe.range), True
+        image, converted = _deep_grey_to_8_bits(image, recipe), True
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in _GREY_MODES else "RGBA")
         alpha = image.getchannel("A")
         if alpha.getextrema()[0] != 255:
             # The background is an sRGB colour, so the profile cannot wait until after the resize.
             opaque, converted = apply_profile(np.asarray(image.convert("RGB")), profile)
-            flat = Image.new("RGB", image.size, BACKGROUND)
+            flat = Image.new("RGB", image.size, recipe.background)
             flat.paste(Image.fromarray(opaque), mask=alpha)
             return flat, None, converted, True
     if image.mode == "CMYK":
@@ -71,17 +70,36 @@ def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
     return transform if np.abs(shift).max() > 1 else None
 
 
-def _to_8_bits(image: Image.Image, given: tuple[float, float] | None) -> Image.Image:
-    """16-bit integers or 0..1 floats. Scaling each image by its own range would lose how bright it is."""
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    black, white = given or (0, 1 if image.mode == "F" else 65535)
+def to_gray16(image: Image.Image, recipe: Recipe) -> Array:
+    """uint16 [H, W, 1] from a 16-bit or float greyscale image. Without --range, 16-bit values stay as they are."""
+    return rescale(np.asarray(image), 1 if image.mode == "F" else 65535, recipe.range, np.uint16)[..., None]
+
+
+def to_mode(pixels: Array, mode: str) -> Array:
+    """uint8 RGB to the recipe's mode."""
+    if mode == "rgb" or pixels.shape[2] == 1:
+        return pixels
+    grey = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    return grey if mode == "gray" else grey * np.uint16(257)
+
+
+def rescale(values: Array, usual_white: int, given: tuple[float, float] | None, dtype: Any = np.uint8) -> Array:
+    """Black and white are `given`, or 0 and `usual_white`. An image's own range would lose how bright it is."""
+    values = np.nan_to_num(values.astype(np.float32), copy=False)
+    black, white = given or (0, usual_white)
     low, high = values.min(), values.max()
-    if not given and (low < -0.01 * white or high > 1.01 * white or 0 < high < white / 15):
+    too_dark = dtype == np.uint8 and 0 < high < white / 15
+    if not given and (too_dark or low < -0.01 * white or high > 1.01 * white):
         raise BadFile(
             f"its values span {low:g}..{high:g} of 0..{white}, so it would come out nearly black or clipped; "
             "give the values of black and white with --range LO HI"
         )
-    grey = Image.fromarray(np.rint((values.clip(black, white) - black) * (255 / (white - black))).astype(np.uint8))
+    return np.rint((values.clip(black, white) - black) * (np.iinfo(dtype).max / (white - black))).astype(dtype)
+
+
+def _deep_grey_to_8_bits(image: Image.Image, recipe: Recipe) -> Image.Image:
+    values = np.asarray(image)
+    grey = Image.fromarray(rescale(values, 1 if image.mode == "F" else 65535, recipe.range))
     if (clear := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(values != clear))
     return grey

@@ -1,22 +1,22 @@
 """An item's bytes to 8-bit RGB pixels: libjpeg-turbo for ordinary JPEGs, Pillow for all else."""
 
 import io
+import re
 import struct
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from packer.errors import BadFile, Unsupported
-from packer.preparation.colour import to_rgb
+from packer.preparation.colour import rescale, to_gray16, to_rgb
 from packer.preparation.geometry import TURNS, Geometry, Size, plan_geometry
 from readers.format.index import Array
 from readers.format.recipe import Recipe
 
-MAX_PIXELS = 250_000_000
-_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
 _END_OF_IMAGE = b"\xff\xd9"
 # What Pillow's parsers raise on malformed bytes. They read from memory, so an OSError is never the disk's.
 _MALFORMED = (
@@ -33,7 +33,9 @@ _MALFORMED = (
 
 
 class Decoded(NamedTuple):
-    pixels: Array  # uint8 [H, W, 3], not yet turned, at 1/`reduction` of the file's size
+    pixels: (
+        Array  # uint8 [H, W, 3] or, for gray16, uint16 [H, W, 1]; not yet turned, at 1/`reduction` of the file's size
+    )
     geometry: Geometry
     orientation: int
     profile: bytes | None  # an ICC profile that is still to be applied
@@ -117,10 +119,17 @@ def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
     try:
         with warnings.catch_warnings(action="ignore"):
             warnings.filterwarnings("error", ".* support not installed")
-            image = Image.open(io.BytesIO(data), formats=_readable_formats())
-            _check_pixel_count(image.height, image.width)
+            image = _open(data)
+            _check_pixel_count(image.height, image.width, recipe)
+            deep_colour = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
             image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
             orientation = _orientation(image)
+            if recipe.mode == "gray16" and image.mode.startswith(("I", "F")):
+                return Decoded(
+                    to_gray16(image, recipe), _geometry(image.size[::-1], orientation, recipe), orientation, None
+                )
+            if deep_colour:
+                _rescale_deep_colour(image, data, recipe)
             rgb, profile, converted, flattened = to_rgb(image, recipe)
     except UnidentifiedImageError:
         raise BadFile(_what_it_is(data)) from None
@@ -129,33 +138,60 @@ def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
             raise Unsupported(f"This Pillow was built without its format: {error}.") from None
         raise BadFile(f"the image is truncated or corrupt ({error})") from None
     geometry = _geometry((rgb.height, rgb.width), orientation, recipe)
-    return Decoded(np.asarray(rgb), geometry, orientation, profile, converted=converted, flattened=flattened)
+    return Decoded(
+        np.asarray(rgb), geometry, orientation, profile, converted=converted or deep_colour, flattened=flattened
+    )
 
 
-def _readable_formats() -> list[str]:
-    """Only formats that hold pictures: some of Pillow's others start outside programs."""
+def _open(data: bytes) -> ImageFile.ImageFile:
+    """Only as a format that holds pictures: some of Pillow's others start outside programs."""
+    if re.match(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", data, re.DOTALL) and b"avif" not in data[:40]:
+        try:
+            from pillow_heif import register_heif_opener
+        except ModuleNotFoundError:
+            raise Unsupported("reading HEIC needs the `heif` extra: in the clone, pip install '.[heif]'") from None
+        register_heif_opener(decode_threads=1)
     Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
+    return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _rescale_deep_colour(image: Image.Image, data: bytes, recipe: Recipe) -> None:
+    """Pillow keeps only the high bytes of 16-bit colour. Where those will not do, read the low ones too."""
+    high = np.array(image)
+    if not recipe.range and high[..., :3].max() > 17:
+        return
+
+    def swapped(args: Any) -> Any:
+        if isinstance(args, tuple):
+            return swapped(args[0]), *args[1:]
+        return args[:-1] + ("L" if args.endswith("B") else "B")
+
+    again = _open(data)
+    again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
+    high[..., :3] = rescale((high * np.uint16(256) + np.asarray(again))[..., :3], 65535, recipe.range)
+    image.paste(Image.fromarray(high))
 
 
 def _geometry(stored: Size, orientation: int, recipe: Recipe) -> Geometry:
-    _check_pixel_count(*stored)
+    _check_pixel_count(*stored, recipe)
     geometry = plan_geometry(stored[::-1] if TURNS[orientation][0] else stored, recipe.size, recipe.fit)
-    _check_pixel_count(*geometry.canvas)
+    _check_pixel_count(*geometry.canvas, recipe)
     return geometry
 
 
-def _check_pixel_count(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise BadFile(f"{height}x{width} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels")
+def _check_pixel_count(height: int, width: int, recipe: Recipe) -> None:
+    if height * width > recipe.max_megapixels * 10**6:
+        raise BadFile(
+            f"{height}x{width} is over the limit of {recipe.max_megapixels} megapixels; --max-megapixels raises it"
+        )
 
 
 def _what_it_is(data: bytes) -> str:
+    if not data:
+        return "the file is empty"
     start = data[:256].lstrip().lower()
     if start.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the image; run `git lfs pull`"
     if b"<html" in start or b"<!doctype html" in start:
         return "a web page, not an image"
-    if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        raise Unsupported("This release cannot read HEIC. Convert it to JPEG.")
     return "not an image in a known format, or its start is damaged"

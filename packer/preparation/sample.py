@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from packer.errors import BadFile
-from packer.preparation.colour import apply_profile
+from packer.preparation.colour import apply_profile, to_mode
 from packer.preparation.decode import Decoded, decode
 from packer.preparation.geometry import TURNS, Geometry
 from readers.format import codecs
@@ -19,7 +19,7 @@ _resampler = cache(Resampler)
 
 
 class Sample(NamedTuple):
-    content: Array  # uint8 [H, W, C], without padding
+    content: Array  # [H, W, C], without padding
     geometry: Geometry
     changes: int
     original: bytes | None  # the item's own bytes, if they are the record
@@ -46,6 +46,7 @@ def prepare_sample(data: bytes, recipe: Recipe) -> Sample:
     untouched = geometry.source == geometry.content and not geometry.cut_share
     content = _turn(decoded.pixels if untouched else _resize(decoded, recipe), decoded.orientation)
     content, converted = apply_profile(content, None if recipe.ignore_icc else decoded.profile)
+    content = to_mode(content, recipe.mode)
     changes = (
         Change.TURNED * (decoded.orientation != 1)
         | Change.CONVERTED * (converted or decoded.converted)
@@ -53,7 +54,7 @@ def prepare_sample(data: bytes, recipe: Recipe) -> Sample:
         | Change.ENLARGED * (geometry.shrink < 0.999)
     )
     needs_no_work = untouched and not changes and geometry.canvas == geometry.source
-    if needs_no_work and decoded.plain_jpeg and recipe.keep_jpeg and recipe.codec == "jpeg":
+    if needs_no_work and decoded.plain_jpeg and recipe.keep_jpeg and (recipe.codec, recipe.mode) == ("jpeg", "rgb"):
         return Sample(content, geometry, Change.KEPT, data)
     return Sample(content, geometry, changes, None)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from readers.format.index import Array
-from readers.format.recipe import Statistics
+from readers.format.recipe import Recipe, Statistics
 
 # A channel's pixel count, sum and sum of squares
 Sums = list[list[int]]
@@ -19,8 +19,9 @@ _ROW_PIXELS = 128
 class PixelSums:
     """Adds up images of any size through one buffer that fits the CPU's cache."""
 
-    def __init__(self, channels: int) -> None:
-        self._buffer = np.empty((_ROWS, _ROW_PIXELS * channels), np.float32)
+    def __init__(self, recipe: Recipe) -> None:
+        channels = recipe.channels
+        self._buffer = np.empty((_ROWS, _ROW_PIXELS * channels), np.float32 if recipe.full_scale == 255 else np.float64)
         self._flat = self._buffer.reshape(-1)
         self._filled = 0
         self._values = 0
@@ -39,7 +40,7 @@ class PixelSums:
     def result(self) -> Sums:
         self._flat[self._filled :] = 0
         self._flush()
-        totals, squares = self._columns.reshape(2, _ROW_PIXELS, -1).sum(1).tolist()
+        totals, squares = self._columns.reshape(2, _ROW_PIXELS, -1).sum(1, dtype=object).tolist()
         return [[self._values // len(totals), total, square] for total, square in zip(totals, squares, strict=True)]
 
     def _flush(self) -> None:
@@ -48,14 +49,14 @@ class PixelSums:
         self._filled = 0
 
 
-def statistics_of(parts: Iterable[Sums]) -> Statistics | None:
+def statistics_of(parts: Iterable[Sums], full_scale: int) -> Statistics | None:
     """None if no pixel was added."""
     means, stds = [], []
     for channel in zip(*parts, strict=True):
         count, total, squares = map(sum, zip(*channel, strict=True))
         if not count:
             return None
-        std = math.sqrt((count * squares - total * total) / (count * 255) ** 2)
-        means.append(total / (count * 255))
-        stds.append(std if std >= 1e-4 else 1.0)  # a constant channel is only centred
+        std = math.sqrt((count * squares - total * total) / (count * full_scale) ** 2)
+        means.append(total / (count * full_scale))
+        stds.append(std if std * full_scale >= 0.025 else 1.0)  # a constant channel is only centred
     return Statistics(tuple(means), tuple(stds)) if means else None

@@ -1,24 +1,62 @@
-"""What every kind of source gives the build."""
+"""What every kind of source is asked, and what it gives the build."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
-
-from readers.format.fields import Field
 
 
 class Item(NamedTuple):
     path: str  # relative to the source, with forward slashes
     size_bytes: int
-    stamp: int  # changes when the content does: a file's modification time in nanoseconds
+    stamp: int  # changes when the content does, such as a file's modification time in nanoseconds
+    where: Any = None  # what the source's `read` needs besides the path
     split: str = ""
-    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    """A value for each item, or None, that may become a label field."""
+
+    values: Sequence[Any]
+    kind: str | None = None  # if the source knows it
+    classes: tuple[str, ...] | None = None  # if the source fixes them; the values are then their names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    path: Path
+    out: Path  # never to be read back
+    labels: tuple[str, ...] = ()  # the columns asked for
+    known_classes: tuple[str, ...] = ()
+    root: Path | None = None
+    path_column: str | None = None
+    split_column: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    description: dict[str, Any]  # kept in the header
-    items: list[Item]  # split by split
-    fields: tuple[Field, ...]
-    read: Callable[[str, int], bytes]  # an item's path and size to its bytes; sent to the workers
+    kind: str
+    items: list[Item]  # in sample order
+    # An item's path, size and `where` to its bytes, or BadFile. It is sent to the workers.
+    read: Callable[[str, int, Any], bytes]
+    columns: dict[str, Column] = field(default_factory=dict)
+    labels: tuple[str, ...] | None = None  # the columns to use unless others are asked for; None to go by their names
+    sequential: bool = False  # whether to read in the order of `where`
     notes: list[str] = field(default_factory=list)
+
+
+_kept: dict[tuple[Any, ...], Any] = {}
+
+
+def kept_open(opener: Callable[..., Any], path: str, *key: Any) -> Any:
+    """`opener(path)`, left open for the next item and the next task. `key` changes when the file does."""
+    if (opener, path, key) not in _kept:
+        close_kept()
+        _kept[opener, path, key] = opener(path)
+    return _kept[opener, path, key]
+
+
+def close_kept() -> None:
+    if _kept and hasattr(opened := _kept.popitem()[1], "close"):
+        opened.close()

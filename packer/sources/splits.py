@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+from packer.errors import BuildError
+
 _AROUND = r"(\w+[-_ ])?({})([-_ ]?(set|data|images|imgs|\d{{4}}))?"
 _TRAINING = re.compile(_AROUND.format("train(ing)?"), re.IGNORECASE)
 _HELD_OUT = re.compile(_AROUND.format("val(id|idation|idate)?|dev|test(ing)?|eval(uation)?|holdout"), re.IGNORECASE)
@@ -28,3 +30,24 @@ def are_splits(names: Collection[str]) -> bool:
             )
         return False
     return bool(paired) or any(not match[1] for match in training + held_out)
+
+
+def split_in(path: str) -> str:
+    """The split that a shard's path names, as in data/train-00000.parquet or val/000.tar, or ""."""
+    words = reversed(re.findall(r"[a-z]+", path.lower()))
+    return next((word for word in words if _TRAINING.fullmatch(word) or _HELD_OUT.fullmatch(word)), "")
+
+
+def splits_of_shards(paths: Collection[str]) -> list[str]:
+    """Raises BuildError if only some of the shards name a split."""
+    splits = list(map(split_in, paths))
+    if any(splits) and not all(splits):
+        odd = list(paths)[splits.index("")]
+        raise BuildError(
+            f"Some files are named after splits such as {max(splits)!r}, but {odd} is not. Rename or move it."
+        )
+    return splits
+
+
+def is_validation(name: str) -> bool:
+    return bool(_HELD_OUT.fullmatch(name)) and "test" not in name.lower()

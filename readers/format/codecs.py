@@ -12,7 +12,8 @@ from readers.format.recipe import Recipe, Statistics
 def encode(pixels: Array, recipe: Recipe, statistics: Statistics | None) -> bytes:
     """`statistics` are needed by float16 alone."""
     if recipe.codec == "jpeg":
-        return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), recipe.quality, "RGB", recipe.chroma)
+        colours = ("RGB", recipe.chroma) if recipe.channels == 3 else ("GRAY", "Gray")
+        return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), recipe.quality, *colours)
     if recipe.codec == "float16":
         normalized = np.empty(pixels.shape, recipe.stored_dtype)
         for channel, table in enumerate(_normalized_levels(statistics)):
@@ -25,10 +26,15 @@ def decode(data: Array, height: int, width: int, recipe: Recipe) -> Array:
     """Raises ValueError unless `data` holds an image of that shape. The result may be a view of `data`."""
     if recipe.codec != "jpeg":
         return data.view(recipe.stored_dtype).reshape(height, width, recipe.channels)
-    pixels = simplejpeg.decode_jpeg(data)
+    pixels = decode_jpeg(data, recipe.channels)
     if pixels.shape[:2] != (height, width):
         raise ValueError(f"the image is {pixels.shape[0]}x{pixels.shape[1]}, not {height}x{width}")
     return pixels
+
+
+def decode_jpeg(data: Array | bytes, channels: int, room: Array | None = None, strict: bool = True) -> Array:
+    """uint8 [H, W, C], in `room` if that is given."""
+    return simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", buffer=room, strict=strict)
 
 
 @lru_cache(maxsize=1)

@@ -1,9 +1,20 @@
 """Label fields. Labels live in the index, so they can change without touching pixels."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
-KINDS = ("class",)
+import numpy as np
+
+from readers.format.index import Array, Ragged
+from readers.format.recipe import LABEL_KINDS
+
+if TYPE_CHECKING:
+    from readers.format.pack import Pack
+
 NO_LABEL = -1
+_FIXED_TYPES = {"class": "<i8", "number": "<f8", "vector": "<f4"}
 
 
 @dataclass(frozen=True)
@@ -13,9 +24,24 @@ class Field:
     classes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
+        if self.kind not in LABEL_KINDS:
             raise ValueError(f"{self.kind!r} is not a kind of label")
 
 
-def column_name(field_number: int) -> str:
-    return f"field{field_number}"
+def label_columns(field: Field, number: int, values: Sequence[Any]) -> dict[str, Array]:
+    if field.kind in _FIXED_TYPES:
+        return {f"field{number}": np.array(values, _FIXED_TYPES[field.kind])}
+    if field.kind == "text":
+        return Ragged.of_texts(values).columns(f"field{number}")
+    bounds = np.cumsum([0, *map(len, values)], dtype="<i8")
+    return Ragged(bounds, np.fromiter(chain.from_iterable(values), "<i8")).columns(f"field{number}")
+
+
+def read_labels(pack: "Pack", number: int, samples: Iterable[int]) -> list[Any]:
+    """An int, float or str for each sample, or a read-only array: a vector, or a multi-label's class ids."""
+    kind, name = pack.header.fields[number].kind, f"field{number}"
+    if kind in _FIXED_TYPES:
+        column = pack.column(name)
+        return list(map(column.__getitem__ if kind == "vector" else column.item, samples))
+    ragged = pack.ragged(name)
+    return list(map(ragged.text if kind == "text" else ragged.__getitem__, samples))

@@ -41,6 +41,11 @@ class Header:
         return sum(split.samples for split in self.splits)
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """Those of the first field that has any."""
+        return next((field.classes for field in self.fields if field.classes), ())
+
+    @property
     def files(self) -> list[File]:
         return [self.skipped, *self.index.values(), *self.shards]
 

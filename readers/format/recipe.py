@@ -6,6 +6,8 @@ FITS = ("crop", "short", "pad", "stretch")
 FILTERS = ("bilinear", "bicubic", "lanczos")
 CODECS = ("jpeg", "raw", "float16")
 CHROMAS = ("444", "422", "420")
+MODES = ("rgb", "gray", "gray16")
+LABEL_KINDS = ("class", "multi-label", "number", "vector", "text")
 MAX_SIDE = 16_384
 
 
@@ -18,22 +20,36 @@ class Recipe:
     quality: int = 90
     chroma: str = "444"
     keep_jpeg: bool = True  # store a JPEG that needs no work byte for byte
+    mode: str = "rgb"
+    background: tuple[int, int, int] = (255, 255, 255)  # what shows through transparency
+    max_megapixels: int = 250
     ignore_icc: bool = False
     range: tuple[float, float] | None = None  # the values of black and white in 16-bit and float images
 
     def __post_init__(self) -> None:
-        for value, known in ((self.fit, FITS), (self.filter, FILTERS), (self.codec, CODECS), (self.chroma, CHROMAS)):
+        for value, known in (
+            (self.fit, FITS),
+            (self.filter, FILTERS),
+            (self.codec, CODECS),
+            (self.chroma, CHROMAS),
+            (self.mode, MODES),
+        ):
             if value not in known:
                 raise ValueError(f"{value!r} is not one of {', '.join(known)}")
 
     @property
     def channels(self) -> int:
-        return 3
+        return 3 if self.mode == "rgb" else 1
+
+    @property
+    def full_scale(self) -> int:
+        """The value of white, before any normalization."""
+        return 65535 if self.mode == "gray16" else 255
 
     @property
     def stored_dtype(self) -> str:
         """The numpy type of a decoded record."""
-        return "<f2" if self.codec == "float16" else "u1"
+        return "<f2" if self.codec == "float16" else "<u2" if self.mode == "gray16" else "u1"
 
 
 @dataclass(frozen=True)

@@ -25,26 +25,31 @@ class Resampler(threading.local):
     def __init__(self, filter: str) -> None:
         self._filter = Image.Resampling[filter.upper()]
         self._radius = RADII[filter]
-        self._size = (0, 0)
+        self._shape: tuple[object, ...] = ()
         if simd:
             self._resizer = simd.Resizer()
             self._options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[_SIMD_FILTERS[filter]]))
             self._box: Box | None = None
 
     def __call__(self, pixels: Array, box: Box, height: int, width: int) -> Array:
-        """The part `box` of uint8 [H, W, 3] `pixels` at a new size, read-only."""
+        """The part `box` of uint8 or uint16 [H, W, C] `pixels` at a new size, read-only."""
+        channels = pixels.shape[2]
         if not simd:
-            return np.asarray(Image.fromarray(pixels).resize((width, height), self._filter, box))
+            image = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
+            return np.asarray(image.resize((width, height), self._filter, box)).reshape(height, width, channels)
+        kind = (
+            simd.PixelType.U8x3 if channels == 3 else simd.PixelType.U8 if pixels.itemsize == 1 else simd.PixelType.U16
+        )
         if pixels.size > 1 << 16:
             pixels, box = self._within_reach(pixels, box, height, width)
         if box != self._box:
             left, top, right, bottom = self._box = box
             self._options.crop_box = simd.CropBox(left, top, right - left, bottom - top)
-        if (width, height) != self._size:
-            self._size, self._resized = (width, height), simd.ImageData(width, height, simd.PixelType.U8x3)
-        source = simd.ImageData(pixels.shape[1], pixels.shape[0], simd.PixelType.U8x3, pixels.tobytes())
+        if (width, height, kind) != self._shape:
+            self._shape, self._resized = (width, height, kind), simd.ImageData(width, height, kind)
+        source = simd.ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes())
         self._resizer.resize(source, self._resized, self._options)
-        return np.ndarray((height, width, 3), np.uint8, self._resized.get_buffer())
+        return np.ndarray((height, width, channels), pixels.dtype, self._resized.get_buffer())
 
     def _within_reach(self, pixels: Array, box: Box, height: int, width: int) -> tuple[Array, Box]:
         """The library copies its input, so leave out what the filter never reads."""

@@ -14,7 +14,7 @@ from readers.loader.cuda import Cuda
 from readers.loader.feed import SMALL_PIXELS, Feed, crops_as_batch
 from readers.loader.jobs import Job, jobs_of
 from readers.loader.order import Batch
-from readers.loader.parts import is_fusable, parts_of
+from readers.loader.parts import Parts, is_fusable, parts_of
 from readers.loader.plan import Plan, plan_for
 from readers.loader.records import Records
 from readers.loader.sources import Cache, Context, DeviceCache, PackSource, RamCache
@@ -40,19 +40,25 @@ class Batches:
         threads: int,
         cache: str | None,
     ) -> None:
-        self._parts = parts_of(dataset)
+        self._dataset = dataset
         self._collate_fn, self._device, self._dtype, self._threads = collate_fn, device, dtype, threads
         self._cuda = Cuda(device, threads) if device.type == "cuda" else None
         self._work_device = device if self._cuda else torch.device("cpu")
         self._padded_pixels = _PADDED_PIXELS
         self._cache = "ram" if cache and not crops_as_batch(self._work_device) else cache
-        if cache and not all(map(is_fusable, self._parts.datasets)):
-            raise ValueError("cache= cannot see into a dataset's own __getitem__. Move that work into a transform.")
+        self._open(parts_of(dataset))
+
+    def _open(self, parts: Parts) -> None:
+        self._parts = parts
+        if self._cache and not all(map(is_fusable, parts.datasets)):
+            raise ValueError("cache= works with neither a gray16 pack nor a dataset's own __getitem__. Leave it out.")
         self._sources = {n: self._source(n) for n in self._plans()}
         self._allocate([source for source in self._sources.values() if isinstance(source, Cache)])
 
     def run(self, batches: Iterable[Batch]) -> Iterator[tuple[Array, Any]]:
         """Each batch's indices, and the batch."""
+        if not (parts := parts_of(self._dataset)).same_as(self._parts):  # users edit a Subset's indices between epochs
+            self._open(parts)
         with Threads(self._threads) as threads:
             buffers = Buffers(pinned=self._cuda is not None)
             context = Context(
@@ -128,7 +134,9 @@ class Batches:
         dataset = self._parts.datasets[0]
         if len(self._parts.datasets) > 1 or self._unbatched(plans) or plans[0].per_sample or dataset.target_transform:
             return 0
-        recipe = dataset.pack.header.recipe
+        recipe, fields = dataset.pack.header.recipe, dataset.pack.header.fields
+        if len(fields) > 1 or (fields and fields[0].kind == "text"):  # such targets are no tensor to split
+            return 0
         shapes = self._sources[0].records.shapes(self._parts.index[:_MERGED_SAMPLES])
         if not len(shapes) or not (plans[0].fixes_size or (recipe.size and recipe.fit != "short")):
             return 0
@@ -154,12 +162,12 @@ class Batches:
             target for number, _, own in groups for target in self._parts.datasets[number].read_targets(own.tolist())
         ]
         if len(groups) == 1:
-            return [images[0], default_collate(targets)]
+            return [images[0], *default_collate([(target,) for target in targets])]
         check_alike([part[0] for part in images], lambda i: f"sample {batch.indices[groups[i][1][0]]}")
         joined = torch.cat([part.permute(0, 2, 3, 1) for part in images])[
             deliver(torch.from_numpy(order), context.device, None)
         ]
-        return [joined.permute(0, 3, 1, 2), default_collate([targets[i] for i in order])]
+        return [joined.permute(0, 3, 1, 2), *default_collate([(targets[i],) for i in order])]
 
     def _collate(self, samples: list[Any], batch: Batch, context: Context) -> Any:
         if self._collate_fn:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import default_collate
 
 from readers.loader.batched import upload
@@ -51,15 +51,15 @@ def deliver(batch: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
         return upload(tensor, device) if tensor.is_cpu else tensor
 
     def shape(images: torch.Tensor) -> torch.Tensor:
-        if dtype and not images.is_floating_point():
-            raise needs_floats(dtype)
         layout = torch.channels_last if images.dim() == 4 else torch.preserve_format
-        return images.to(dtype or images.dtype, memory_format=layout)
+        return images.to(dtype if dtype and images.is_floating_point() else images.dtype, memory_format=layout)
 
     batch = tree_map_only(torch.Tensor, move, batch)
-    if type(batch) in (list, tuple) and batch:
-        return type(batch)([tree_map_only(_is_image, shape, batch[0]), *batch[1:]])
-    return tree_map_only(lambda leaf: _is_image(leaf) and leaf.dim() == 4, shape, batch)
+    is_sequence = type(batch) in (list, tuple) and len(batch) > 0
+    images = tree_map_only(_is_image, shape, batch[0] if is_sequence else batch)
+    if dtype and not any(_is_image(leaf) and leaf.dtype == dtype for leaf in tree_leaves(images)):
+        raise needs_floats(dtype)
+    return type(batch)([images, *batch[1:]]) if is_sequence else images
 
 
 def needs_floats(dtype: torch.dtype) -> ValueError:

@@ -107,7 +107,7 @@ class Feed:
 
         def crop(i: int, view: Array, out: Array) -> None:
             if self.source.is_jpeg:
-                pixels = decode_top(view, sizes[i][0], sizes[i][1], last_rows[i])
+                pixels = decode_top(view, sizes[i][0], sizes[i][1], self.source.channels, last_rows[i])
             else:
                 pixels = view.view(out.dtype).reshape(*sizes[i], -1)
             single.run_stages(pixels, stages, [table[i] for table in tables], out)
@@ -116,7 +116,7 @@ class Feed:
 
     def _crop_as_batch(self, samples: Array, shapes: Array, stages: Stages) -> torch.Tensor:
         pixels = self.source.pixels(samples, shapes, self.context)
-        if stages.passes or pixels.column_step != pixels.channels:
+        if stages.passes or pixels.column_step == 1:  # planar, or a cache's own memory
             return batched.run_stages(pixels, stages.passes or [Stage.identity(shapes)])
         shape = (len(samples), *shapes[0].tolist(), pixels.channels)
         return pixels.flat[: np.prod(shape)].view(shape)

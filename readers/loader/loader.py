@@ -68,14 +68,10 @@ class Loader:
         if sampler is not None and (world_size or 1) > 1:
             raise ValueError("Give either sampler= or world_size=, not both: a sampler does its own sharding.")
         self.dataset, self.batch_size, self.sampler, self.drop_last = dataset, batch_size, sampler, drop_last
-        self.device = torch.device("cpu" if device is None else device)
-        if self.device.type == "cuda":
-            if not torch.cuda.is_available():
-                raise ValueError(f"device={device!r} was given, but torch finds no GPU. Pass device='cpu'.")
-            self.device = torch.empty(0, device=self.device).device
+        self.device = _resolved(torch.device("cpu" if device is None else device))
         self.threads = threads or _default_threads(self.device)
         self._order = Order(
-            samples=len(dataset),
+            dataset=dataset,
             batch_size=batch_size,
             shuffle=shuffle,
             sampler=sampler,
@@ -85,7 +81,7 @@ class Loader:
             pad_ranks=pad_ranks,
         )
         self.seed = int(torch.randint(1 << 62, (), device="cpu")) if seed is None else operator.index(seed) % (1 << 64)
-        self._seed_is_shared = seed is not None
+        self._seed_was_given, self._seed_is_shared = seed is not None, False
         self._share_seed()
         self._batches = Batches(
             dataset, collate_fn=collate_fn, device=self.device, dtype=dtype, threads=self.threads, cache=cache
@@ -93,6 +89,11 @@ class Loader:
         self._state = self._fresh_state(0)
         self._started = self._epoch_was_set = False
         self._sampler_epoch = getattr(sampler, "epoch", None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("dataset", "batch_size", "sampler", "drop_last", "device", "threads") and name in vars(self):
+            raise AttributeError(f"{name} cannot be changed. Make a new Loader.")
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return len(self._order)
@@ -128,6 +129,8 @@ class Loader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next pass goes on from that position."""
+        if state.keys() != self.state_dict().keys():
+            raise ValueError(f"This is not a Loader's state_dict(). Its keys are: {', '.join(map(str, state))}.")
         if state["batches"] and state["shape"] != self._shape():
             raise ValueError(
                 f"This state was saved mid-epoch with {state['shape']}, but this loader has {self._shape()}."
@@ -174,9 +177,11 @@ class Loader:
         return {"samples": self._order.samples, "batch_size": self.batch_size, "world_size": self._order.ranks[1]}
 
     def _share_seed(self) -> None:
-        """Ranks split one shuffled order, so they must agree on it."""
+        """Ranks split one shuffled order, so they take rank 0's seed, also where each was given its own."""
         world_size = self._order.ranks[1]
         if self._seed_is_shared or world_size == 1 or self.sampler is not None:
+            return
+        if self._seed_was_given and self._order.rank is not None:
             return
         if distributed() and dist.get_world_size() == world_size:
             seeds = [self.seed]
@@ -188,6 +193,13 @@ class Loader:
             raise ValueError(
                 "Ranks that are not torch.distributed's cannot agree on a shuffle. Give them the same seed=."
             )
+
+
+def _resolved(device: torch.device) -> torch.device:
+    """With its index, since other threads have another current device."""
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device='{device}' was given, but torch finds no GPU. Pass device='cpu'.")
+    return torch.empty(0, device=device).device
 
 
 def _default_threads(device: torch.device) -> int:

@@ -24,7 +24,7 @@ class Batch:
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
-    samples: int
+    dataset: Sized
     batch_size: int
     shuffle: bool
     sampler: Iterable[Any] | None
@@ -32,6 +32,10 @@ class Order:
     rank: int | None
     world_size: int | None
     pad_ranks: bool
+
+    @property
+    def samples(self) -> int:
+        return len(self.dataset)
 
     @property
     def ranks(self) -> tuple[int, int]:

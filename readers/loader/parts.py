@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from readers.dataset import LMDBDataset
@@ -18,6 +19,10 @@ class Parts:
     owner: Array
     index: Array
 
+    def same_as(self, other: "Parts") -> bool:
+        same_datasets = list(map(id, self.datasets)) == list(map(id, other.datasets))
+        return same_datasets and np.array_equal(self.owner, other.owner) and np.array_equal(self.index, other.index)
+
     def groups(self, indices: Array) -> list[tuple[int, Array, Array]]:
         """For each dataset with a share in `indices`: its number, the positions of its share, and their own indices."""
         owners, own = self.owner[indices], self.index[indices]
@@ -26,8 +31,12 @@ class Parts:
 
 
 def is_fusable(dataset: Any) -> bool:
-    """A subclass with its own `__getitem__` may do anything, so that is called as it is."""
-    return type(dataset).__getitem__ is LMDBDataset.__getitem__ and len(dataset) <= len(dataset.sample_numbers)
+    """A subclass with its own `__getitem__` may do anything, so that is called as it is. So is a gray16 pack's."""
+    return (
+        type(dataset).__getitem__ is LMDBDataset.__getitem__
+        and len(dataset) <= len(dataset.sample_numbers)
+        and dataset.stored_dtype != torch.uint16
+    )
 
 
 def parts_of(dataset: Any) -> Parts:
@@ -36,7 +45,7 @@ def parts_of(dataset: Any) -> Parts:
     def resolve(dataset: Any) -> tuple[Array, Array]:
         if type(dataset) is Subset:
             owner, index = resolve(dataset.dataset)
-            chosen = np.asarray(dataset.indices, np.int64)
+            chosen = np.asarray(dataset.indices, np.int64).reshape(-1)
             return owner[chosen], index[chosen]
         if type(dataset) is ConcatDataset:
             owners, indices = zip(*map(resolve, dataset.datasets), strict=True)

@@ -60,7 +60,7 @@ def plan_for(dataset: LMDBDataset, dtype: torch.dtype | None) -> Plan:
     steps, channels = dataset.steps(), len(dataset.mean)
     wants_pil = steps[:1] == [as_pil]
     steps = steps[wants_pil:]
-    stored = torch.float16 if dataset.stored_normalized else torch.uint8
+    stored = dataset.stored_dtype
     moves, first = [], 0
     for step in steps:
         if move := as_move(step, channels):

@@ -8,9 +8,9 @@ import struct
 import sys
 
 import numpy as np
-import simplejpeg
 import torch
 
+from readers.format.codecs import decode_jpeg
 from readers.format.errors import PackError
 from readers.format.files import checksum
 from readers.format.index import Array
@@ -81,10 +81,10 @@ class Records:
             self._shards[shard] = mapped.numpy()
 
 
-def decode_top(record: Array, height: int, width: int, rows: int) -> Array:
+def decode_top(record: Array, height: int, width: int, channels: int, rows: int) -> Array:
     """[H, W, C], with at least the first `rows` rows of a JPEG. Given a smaller height, the decoder stops there."""
     data = record.tobytes()
     if (rows := rows + _CONTEXT_ROWS) < height:
         whole, top = (struct.pack(">5sHH", _FRAME_START, h, width) for h in (height, rows))
         data = data.replace(whole, top, 1)
-    return simplejpeg.decode_jpeg(data, strict=False)
+    return decode_jpeg(data, channels, strict=False)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import simplejpeg
 import torch
 
+from readers.format.codecs import decode_jpeg
 from readers.format.index import Array
 from readers.loader.batched import Pixels, slack
 from readers.loader.buffers import Buffers
@@ -63,7 +63,7 @@ class PackSource:
             views, out = self.views(samples[part]), memory[starts[part.start] : starts[part.stop]].view(np.uint8)
             if self.is_jpeg:
                 for i, view in enumerate(views, part.start):
-                    simplejpeg.decode_jpeg(view, buffer=memory[starts[i] : starts[i + 1]])
+                    decode_jpeg(view, self.channels, memory[starts[i] : starts[i + 1]])
             elif len(out) < len(views) << 14:  # a tensor per record would cost more than its copy
                 out[:] = np.frombuffer(b"".join(views), np.uint8)  # type: ignore[arg-type]
             else:
@@ -110,7 +110,7 @@ class RamCache(Cache):
         if len(missing):  # two threads may fill one slot at once, which is harmless: they write the same bytes
             for i, record in zip(missing, self.records.views(samples[missing]), strict=True):
                 if self.records.is_jpeg:
-                    simplejpeg.decode_jpeg(record, buffer=views[i])
+                    decode_jpeg(record, self.channels, views[i])
                 else:
                     views[i][:] = record
             self._filled[slots] = True

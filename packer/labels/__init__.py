@@ -1,0 +1,1 @@
+"""A source's columns to a pack's label fields."""

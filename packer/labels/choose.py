@@ -1,0 +1,146 @@
+"""Chooses the label fields, and gives each class its id."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from packer.errors import BuildError
+from packer.labels import values as cells
+from packer.labels.naming import find_column, obvious_labels
+from packer.sources.source import Column, Source
+from readers.format.fields import NO_LABEL, Field
+
+_MAX_CLASS_ID = 1_000_000
+_PLAIN_KINDS: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
+    "number": cells.numbers,
+    "vector": cells.vectors,
+    "text": cells.texts,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions:
+    columns: tuple[tuple[str, str | None], ...] = ()  # each --label's column and kind
+    classes: tuple[str, ...] | None = None  # for the first field that has classes
+    numeric_classes: bool = False
+    like: tuple[Field, ...] = ()
+
+    @property
+    def known_classes(self) -> tuple[str, ...]:
+        return self.classes or next((field.classes for field in self.like if field.classes), ())
+
+
+@dataclass(frozen=True)
+class Labels:
+    field: Field
+    values: list[Any]  # for each item: a class id, a list of ids, a number, a list of numbers or a text
+
+
+def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], list[str]]:
+    """The fields with their values, and notes for the user."""
+    chosen: list[Labels] = []
+    notes = []
+    wanted = _wanted(source, options)
+    for name, kind in wanted.items():
+        column = source.columns[name]
+        like = next((f for f in options.like if f.name == name or len(options.like) == len(wanted) == 1), None)
+        given = None if any(labels.field.classes for labels in chosen) else options.classes
+        try:
+            kind = kind or column.kind or (like and like.kind) or cells.guess_kind(name, column.values)
+            if kind in _PLAIN_KINDS:
+                chosen.append(Labels(Field(name, kind), _PLAIN_KINDS[kind](column.values)))
+            else:
+                fixed = given or (like.classes if like else None)
+                chosen.append(_with_classes(name, kind, column, fixed, options.numeric_classes))
+        except cells.BadValue as error:
+            raise BuildError(
+                f"The label {name!r} of {source.items[error.position].path}, "
+                f"{str(column.values[error.position])[:80]!r}, {error}. "
+                f"Mend it, or give its kind with --label {name}:KIND."
+            ) from None
+        notes += _notes(chosen[-1].field, column, source.kind)
+    if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
+        raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
+    if unused := [name for name in source.columns if name not in wanted]:
+        notes.append(f"Columns not used, which --label can add: {', '.join(unused)}")
+    return chosen, notes
+
+
+def _wanted(source: Source, options: LabelOptions) -> dict[str, str | None]:
+    if options.columns == (("none", None),):
+        return {}
+    if options.columns:
+        return {find_column(source.columns, name): kind for name, kind in options.columns}
+    if options.like and all(field.name in source.columns for field in options.like):
+        return dict.fromkeys(field.name for field in options.like)
+    return dict.fromkeys(obvious_labels(source.columns) if source.labels is None else source.labels)
+
+
+def _with_classes(name: str, kind: str, column: Column, fixed: tuple[str, ...] | None, numeric: bool) -> Labels:
+    if kind == "class":
+        single: Sequence[Any] = column.values if column.classes else cells.names(column.values)
+        classes, ids = _class_ids(name, set(single) - {None}, fixed or (None if numeric else column.classes), numeric)
+        return Labels(Field(name, kind, classes), [ids.get(value, NO_LABEL) for value in single])
+    lists = cells.name_lists(column.values)
+    classes, ids = _class_ids(name, {entry for entries in lists for entry in entries}, fixed or column.classes, numeric)
+    return Labels(Field(name, kind, classes), [sorted({ids[e] for e in entries} - {NO_LABEL}) for entries in lists])
+
+
+def _class_ids(
+    name: str, used: Collection[str], classes: tuple[str, ...] | None, numeric: bool
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The classes, and the id of each value in `used`."""
+    integers = {value: number for value in used if (number := cells.as_integer(value)) is not None}
+    all_integers = len(integers) == len(used)
+    if classes:
+        known = {c.casefold(): i for i, c in enumerate(classes)} | {c: i for i, c in enumerate(classes)}
+        ids = {value: known.get(value, known.get(value.casefold())) for value in used}
+        unknown = sorted(value for value, found in ids.items() if found is None)
+        if not unknown:
+            return classes, ids  # type: ignore[return-value]
+        # Integers are positions in a list of names, but a list of other numbers cannot be told from a wrong one.
+        takes_positions = all(cells.as_integer(c) in (None, i) for i, c in enumerate(classes))
+        if all_integers and takes_positions and all(NO_LABEL <= i < len(classes) for i in integers.values()):
+            return classes, integers
+        raise BuildError(
+            f"--classes or --like has no class {', '.join(map(repr, unknown[:10]))}. "
+            f"It has: {', '.join(map(repr, classes[:10]))}{', ...' * (len(classes) > 10)}."
+        )
+    if all_integers:
+        if odd := [value for value, number in integers.items() if not NO_LABEL <= number <= _MAX_CLASS_ID]:
+            raise BuildError(
+                f"Integer classes keep their values, but {name!r} holds {odd[0]}, outside 0..{_MAX_CLASS_ID:,}. "
+                f"List the classes with --classes FILE, or pass --label {name}:number."
+            )
+        return tuple(map(str, range(max(integers.values(), default=-1) + 1))), integers
+    if numeric or (len(integers) > 2 and len(used) - len(integers) == 1):
+        raise BuildError(
+            f"The classes of {name!r} are numbers, except {min(set(used) - set(integers))!r}. "
+            "Mend it, or list the classes with --classes FILE."
+        )
+    spellings: dict[str, str] = {}
+    for value in sorted(used):
+        if len(value) > 1 and (twin := spellings.setdefault(value.casefold(), value)) != value:
+            raise BuildError(
+                f"{name!r} has both {twin!r} and {value!r}. Mend it, or list the classes with --classes FILE."
+            )
+    return tuple(sorted(used)), {value: i for i, value in enumerate(sorted(used))}
+
+
+def _notes(field: Field, column: Column, source_kind: str) -> list[str]:
+    notes = []
+    stored = {"class": "-1", "number": "NaN", "vector": "NaN", "text": "an empty text"}.get(field.kind)
+    if stored and not column.classes and (missing := sum(map(cells.is_missing, column.values))):
+        notes.append(f"Items without a value for {field.name!r}, which get {stored}: {missing:,}")
+    renumbered = [(i, c) for i, c in enumerate(field.classes) if c.isdecimal() and int(c) != i]
+    if (
+        renumbered
+        and field.classes == column.classes
+        and source_kind != "parquet"
+        and all(map(str.isdecimal, field.classes))
+    ):
+        notes.append(
+            f"Class ids are ImageFolder's, in text order: the folder {renumbered[-1][1]} has id {renumbered[-1][0]}. "
+            "Pass --numeric-classes to use the numbers themselves."
+        )
+    return notes

@@ -1,0 +1,61 @@
+"""Which kind of source a path is."""
+
+from packer.errors import BuildError
+from packer.sources.archive import ARCHIVE_SUFFIXES, open_archives
+from packer.sources.database import open_database
+from packer.sources.folder import is_pack, open_folder, scan
+from packer.sources.manifest import open_manifest
+from packer.sources.repack import open_pack
+from packer.sources.source import Request, Source
+from packer.sources.table import TABLE_SUFFIXES
+
+# A README's few pictures do not make a folder of shards a folder of images.
+_STRAY_IMAGES = 5
+
+
+def open_source(request: Request) -> Source:
+    source = _open(request)
+    if request.root and source.kind != "manifest":
+        raise BuildError(f"--root is for CSV, TSV and JSONL manifests, but {request.path} is none.")
+    if (request.path_column or request.split_column) and source.kind not in ("manifest", "parquet"):
+        raise BuildError(
+            f"--path-column and --split-column are for manifests and Parquet, but {request.path} is neither."
+        )
+    return source
+
+
+def _open(request: Request) -> Source:
+    path = request.path
+    if not path.is_dir():
+        name = path.name.lower()
+        if name.endswith((*TABLE_SUFFIXES, ".txt")):
+            return open_manifest(request)
+        if name.endswith((".mdb", ".lmdb")):
+            return open_database(request, path)
+        if name.endswith((*ARCHIVE_SUFFIXES, ".parquet")):
+            return _open_shards(request, [""], name)
+        raise BuildError(
+            f"{path} is no known kind of source. Give a folder, a .csv, .tsv or .jsonl manifest, a zip or tar archive, "
+            "a .parquet file or an LMDB."
+        )
+    if is_pack(str(path)):
+        return open_pack(request)
+    if (path / "data.mdb").is_file():
+        return open_database(request, path / "data.mdb")
+    tree = scan(path, request.out)
+    others, images = tree.other_files(), tree.count()
+    for suffixes, strays in ((".parquet", _STRAY_IMAGES), (ARCHIVE_SUFFIXES, 0)):
+        if images <= strays and (shards := sorted(name for name in others if name.lower().endswith(suffixes))):
+            return _open_shards(request, shards, shards[0].lower())
+    if not images:
+        hint = f" It has {len(others):,} other files, such as {others[0]}." if others else ""
+        raise BuildError(f"{path} holds no images.{hint}")
+    return open_folder(request, tree)
+
+
+def _open_shards(request: Request, names: list[str], example: str) -> Source:
+    if not example.endswith(".parquet"):
+        return open_archives(request, names)
+    from packer.sources.parquet import open_parquet  # needs an extra
+
+    return open_parquet(request, names)
