@@ -284,6 +284,7 @@ def test_prepare_gives_what_training_saw(source, packs, codec, normalize):
         ("orientation/Landscape_1.jpg", "orientation/Landscape_6.jpg", 28),
         ("avif/kimono.avif", "avif/kimono.rotate90.avif", 35),
         ("pillow/g4_orientation_1.tif", "pillow/g4_orientation_6.tif", 40),
+        ("pngsuite/tbbn0g04.png", "pngsuite/tbwn0g16.png", 25),
         ("pillow/hopper.png", "pillow/hopper.Lab.tif", 35),
         ("pillow/hopper.png", "pillow/hopper_orientation_6.webp", 30),
         ("pillow/tiff_16bit_RGB.tiff", "pillow/tiff_16bit_RGB_target.png", 45),
@@ -292,4 +293,12 @@ def test_prepare_gives_what_training_saw(source, packs, codec, normalize):
 def test_real_files_that_a_viewer_shows_alike(data, one, other, least):
     if one.endswith("avif") and ".avif" not in Image.registered_extensions():
         pytest.skip("this Pillow lacks AVIF")
-    assert psnr(*(prepared((data / "formats" / name).read_bytes(), size=(48, 48)) for name in (one, other))) > least
+    assert (
+        psnr(
+            *(
+                prepared((data / "formats" / name).read_bytes(), size=(48, 48), background=(0, 0, 99))
+                for name in (one, other)
+            )
+        )
+        > least
+    )

@@ -7,6 +7,7 @@ from typing import Any
 from packer.errors import BuildError
 from packer.labels import values as cells
 from packer.labels.naming import find_column, obvious_labels
+from packer.sources.names import spelling_key
 from packer.sources.source import Column, Source
 from readers.format.fields import NO_LABEL, Field
 
@@ -43,6 +44,8 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
     wanted = _wanted(source, options)
     for name, kind in wanted.items():
         column = source.columns[name]
+        if all(map(cells.is_missing, column.values)) and not options.like:
+            raise BuildError(f"The label column {name!r} is empty. Choose another with --label, or pass --label none.")
         like = next((f for f in options.like if f.name == name or len(options.like) == len(wanted) == 1), None)
         given = None if any(labels.field.classes for labels in chosen) else options.classes
         try:
@@ -93,8 +96,8 @@ def _class_ids(
     integers = {value: number for value in used if (number := cells.as_integer(value)) is not None}
     all_integers = len(integers) == len(used)
     if classes:
-        known = {c.casefold(): i for i, c in enumerate(classes)} | {c: i for i, c in enumerate(classes)}
-        ids = {value: known.get(value, known.get(value.casefold())) for value in used}
+        known = {spelling_key(c): i for i, c in enumerate(classes)} | {c: i for i, c in enumerate(classes)}
+        ids = {value: known.get(value, known.get(spelling_key(value))) for value in used}
         unknown = sorted(value for value, found in ids.items() if found is None)
         if not unknown:
             return classes, ids  # type: ignore[return-value]
@@ -120,7 +123,7 @@ def _class_ids(
         )
     spellings: dict[str, str] = {}
     for value in sorted(used):
-        if len(value) > 1 and (twin := spellings.setdefault(value.casefold(), value)) != value:
+        if len(value) > 1 and (twin := spellings.setdefault(spelling_key(value), value)) != value:
             raise BuildError(
                 f"{name!r} has both {twin!r} and {value!r}. Mend it, or list the classes with --classes FILE."
             )

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from packer.errors import BuildError
-from packer.sources.names import column_key
+from packer.sources.names import column_key, spelling_key
 
 CLASS_NAMES = frozenset(
     {"label", "labels", "class", "classes", "classname", "classid", "cls", "category", "target", "tags"}
@@ -42,4 +42,4 @@ def take_splits(table: dict[str, list[Any]], wanted: str | None) -> list[str] | 
     if any(texts) and not all(texts):
         raise BuildError(f"Data row {texts.index('') + 1} has nothing in the split column {names[0]!r}. Fill it in.")
     spellings: dict[str, str] = {}
-    return [spellings.setdefault(text.casefold(), text) for text in texts]
+    return [spellings.setdefault(spelling_key(text), text) for text in texts]

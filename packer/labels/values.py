@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ from packer.labels.naming import TEXT_NAMES
 from packer.sources.names import column_key
 
 _INTEGER = re.compile(r"[+-]?\d{1,18}([.,]0{1,2})?")
-_NUMBER = re.compile(r"[+-]?(\d[\d.,' \u00a0\u202f]*|[.,]\d+)([eE][+-]?\d+)?%?")
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+# Loose on purpose: a column that looks like numbers must be read as numbers or refused, never taken for class names.
+_NUMBER = re.compile(r"[-+(]?(\d[\d.,']*|[.,]\d+)([eE][+-]?\d+)?[-%)]?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none"})
 
 
 class BadValue(Exception):
@@ -27,7 +29,7 @@ def is_missing(value: Any) -> bool:
 
 def as_integer(text: str) -> int | None:
     """pandas writes 3 as 3.0 once a column has a gap."""
-    return int(re.split("[.,]", text)[0]) if _INTEGER.fullmatch(text) else None
+    return int(re.split("[.,]", text)[0]) if _INTEGER.fullmatch(text := _plain(text)) else None
 
 
 def guess_kind(name: str, values: Sequence[Any]) -> str:
@@ -43,8 +45,9 @@ def guess_kind(name: str, values: Sequence[Any]) -> str:
     if column_key(name) == "tags":
         return "multi-label"
     texts = {str(value).strip(): i for i, value in reversed(present)}
-    if all(map(_NUMBER.fullmatch, texts)) and not any(" " in text for text in texts):
-        return "class" if all(as_integer(text) is not None for text in texts) else "number"
+    numeric = [text for text in map(_plain, texts) if _NUMBER.fullmatch(text)]
+    if any(as_integer(text) is None for text in numeric) and 2 * len(numeric) >= len(texts):
+        return "number"
     for text, position in texts.items():
         words = re.split(r"[\s,]+", text)
         if re.search(r"[;|]|^\[", text) or (len(words) > 1 and all(w in texts or _NUMBER.fullmatch(w) for w in words)):
@@ -56,7 +59,7 @@ def names(values: Sequence[Any]) -> list[str | None]:
     for position, value in enumerate(values):
         if isinstance(value, list | dict):
             raise BadValue(position, "is not one class")
-    return [None if is_missing(value) else str(value).strip() for value in values]
+    return [None if is_missing(value) else _name(value) for value in values]
 
 
 def name_lists(values: Sequence[Any]) -> list[list[str]]:
@@ -64,20 +67,27 @@ def name_lists(values: Sequence[Any]) -> list[list[str]]:
     whole = "".join(value for value in values if isinstance(value, str))
     separator = next((candidate for candidate in ";|," if candidate in whole), None)
     lists = (value if isinstance(value, list) else _entries(value, separator) for value in values)
-    return [[name for entry in entries if (name := str(entry).strip())] for entries in lists]
+    return [[name for entry in entries if (name := _name(entry))] for entries in lists]
 
 
 def numbers(values: Sequence[Any]) -> list[float]:
-    with_comma = [value for value in values if isinstance(value, str) and "," in value]
-    decimal_comma = (
-        all(map(_DECIMAL_COMMA.fullmatch, with_comma))
-        and not all(map(_MAYBE_THOUSANDS.fullmatch, with_comma))
-        and not any(isinstance(value, str) and "." in value for value in values)
-    )
-    return [
-        math.nan if is_missing(value) else _number(i, str(value).replace(",", ".") if decimal_comma else value)
-        for i, value in enumerate(values)
-    ]
+    """The column as a whole tells whether a comma is its decimal mark. 1,234 alone does not, and is refused."""
+    cells = ["nan" if is_missing(value) else _plain(str(value)) for value in values]
+    marks = {re.findall("[.,]", cell)[-1] for cell in cells if re.search("[.,]", cell) and not _is_grouped(cell)}
+    decimal = marks.pop() if len(marks) == 1 else None
+    grouping = {".": ",", ",": "."}.get(decimal or "", "")
+    grouped = re.compile(rf"[+-]?[1-9]\d{{0,2}}([ '{grouping}]\d{{3}})+(\{decimal or '.'}\d*)?")
+
+    def read(position: int, cell: str) -> float:
+        cell = re.sub(f"[ '{grouping}]", "", cell) if grouped.fullmatch(cell) else cell
+        return math.nan if cell.lower() in _NO_NUMBER else _number(position, cell.replace(decimal or ".", "."))
+
+    return [read(position, cell) for position, cell in enumerate(cells)]
+
+
+def _is_grouped(cell: str) -> bool:
+    """Whether its only mark could be a thousands separator."""
+    return bool(_MAYBE_THOUSANDS.fullmatch(cell.replace(".", ",")))
 
 
 def vectors(values: Sequence[Any]) -> list[list[float]]:
@@ -96,6 +106,14 @@ def texts(values: Sequence[Any]) -> list[str]:
     return ["" if is_missing(value) else str(value).encode("utf-8", "replace").decode() for value in values]
 
 
+def _name(value: Any) -> str:
+    return unicodedata.normalize("NFC", str(value)).strip()
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
+
+
 def _entries(value: Any, separator: str | None) -> list[str]:
     """Also of a list as JSON, Python or numpy prints it."""
     text = "" if is_missing(value) else str(value).strip()
@@ -105,8 +123,10 @@ def _entries(value: Any, separator: str | None) -> list[str]:
     return [double or single for double, single in quoted] or text[1:-1].split(separator)
 
 
-def _number(position: int, value: Any) -> float:
+def _number(position: int, value: str) -> float:
     try:
-        return float(value)
-    except (TypeError, ValueError):
+        if math.isinf(number := float(value)):
+            raise ValueError
+    except ValueError:
         raise BadValue(position, "is not a plain number, such as 1234.5") from None
+    return number

@@ -17,6 +17,8 @@ from readers.format.index import Array
 from readers.format.recipe import Recipe
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
+# Pillow stretches 2- and 4-bit grey to 8 bits, but not the value that is marked transparent.
+_GREY_STEPS = {"L;2": 85, "L;4": 17}
 _END_OF_IMAGE = b"\xff\xd9"
 # What Pillow's parsers raise on malformed bytes. They read from memory, so an OSError is never the disk's.
 _MALFORMED = (
@@ -121,7 +123,10 @@ def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
             warnings.filterwarnings("error", ".* support not installed")
             image = _open(data)
             _check_pixel_count(image.height, image.width, recipe)
-            deep_colour = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
+            layout = str(image.tile[0].args) if image.tile else ""
+            deep_colour = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", layout) is not None
+            if layout in _GREY_STEPS and image.info.get("transparency", 255) < 16:
+                image.info["transparency"] *= _GREY_STEPS[layout]
             image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
             orientation = _orientation(image)
             if recipe.mode == "gray16" and image.mode.startswith(("I", "F")):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.errors import BuildError
+from packer.sources.names import spelling_key
 from packer.sources.source import Column, Item
 from packer.sources.splits import are_splits, is_training
 
@@ -101,9 +102,9 @@ def _class_levels(splits: dict[str, Folder], known_classes: Collection[str]) -> 
 
 def _check_spelling(root: Path, classes: Collection[str], split: Folder) -> None:
     """`classes` are those of the splits before."""
-    earlier = {name.casefold().strip(): name for name in classes if name not in split.children}
+    earlier = {spelling_key(name): name for name in classes if name not in split.children}
     for name in split.children:
-        if name not in classes and (twin := earlier.get(name.casefold().strip())):
+        if name not in classes and (twin := earlier.get(spelling_key(name))):
             raise BuildError(
                 f"{root / split.prefix} has the class {name!r}, but another split spells it {twin!r}. Rename one."
             )

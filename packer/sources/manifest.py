@@ -12,7 +12,7 @@ from packer.errors import BuildError
 from packer.labels.naming import find_column, take_splits
 from packer.sources.folder import file_reader, scan
 from packer.sources.layout import Entry
-from packer.sources.names import IMAGE_SUFFIXES, column_key
+from packer.sources.names import IMAGE_SUFFIXES, column_key, spelling_key
 from packer.sources.source import Column, Item, Request, Source
 from packer.sources.table import Table, read_table
 
@@ -120,14 +120,14 @@ class _Files:
             return [entry]
         if not self._by_name and self.by_path:
             for entry in self.by_path.values():
-                name = posixpath.basename(entry[0]).casefold()
+                name = spelling_key(posixpath.basename(entry[0]))
                 for key in {name, posixpath.splitext(name)[0]}:
                     self._by_name[key].append(entry)
-        wanted = f"/{path.casefold()}"
+        wanted = f"/{spelling_key(path)}"
         return [
             entry
             for entry in self._by_name.get(posixpath.basename(wanted), ())
-            for whole in [f"/{entry[0].casefold()}"]
+            for whole in [f"/{spelling_key(entry[0])}"]
             if any(
                 form.endswith(wanted) if anywhere else form == wanted for form in (whole, posixpath.splitext(whole)[0])
             )

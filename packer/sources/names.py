@@ -1,6 +1,7 @@
 """What a file is, by its name or else by its first bytes."""
 
 import re
+import unicodedata
 
 from packer.errors import BadFile
 
@@ -41,3 +42,8 @@ def check_size(size_bytes: int) -> None:
 def column_key(name: str) -> str:
     """`File Name`, `file_name` and `filename` are one column name."""
     return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
+def spelling_key(name: str) -> str:
+    """Equal for names that differ only in letter case, in how accents are stored, or by a stray dot or space."""
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .\0")
