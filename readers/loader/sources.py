@@ -13,9 +13,6 @@ from readers.loader.cuda import Cuda
 from readers.loader.records import Records
 from readers.loader.threads import Threads
 
-# Less than this is quicker to copy than to hand to another thread.
-_COPY_BYTES = 4 << 20
-
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
@@ -39,6 +36,9 @@ class PackSource:
     def views(self, samples: Array) -> list[Array]:
         """Each sample's bytes on the host: a JPEG if `is_jpeg`, else [H, W, C] pixels."""
         return self.records.views(samples)
+
+    def must_decode(self, samples: Array) -> bool:
+        return self.is_jpeg
 
     def prefetch(self, samples: Array) -> None:
         self.records.prefetch(samples)
@@ -69,7 +69,8 @@ class PackSource:
             else:
                 torch.cat(list(map(torch.from_numpy, views)), out=torch.from_numpy(out))
 
-        context.threads.share(fill, len(samples), 1 if self.is_jpeg else _COPY_BYTES * len(samples) // flat.nbytes)
+        # Plain copies are one call per batch: more threads would only queue for the GIL.
+        context.threads.share(fill, len(samples), 1 if self.must_decode(samples) else len(samples))
         return Pixels.interleaved(flat.to(context.device, non_blocking=True), self.channels, bounds[:-1], shapes)
 
     def bounds(self, shapes: Array) -> Array:
@@ -95,7 +96,13 @@ class Cache(PackSource):
         raise NotImplementedError
 
     def prefetch(self, samples: Array) -> None:
-        super().prefetch(samples[~self._filled[self.samples.searchsorted(samples)]])
+        super().prefetch(self._missing(samples))
+
+    def must_decode(self, samples: Array) -> bool:
+        return self.records.is_jpeg and len(self._missing(samples)) > 0
+
+    def _missing(self, samples: Array) -> Array:
+        return samples[~self._filled[self.samples.searchsorted(samples)]]
 
 
 class RamCache(Cache):
