@@ -29,14 +29,17 @@ def index_columns(
 
     # Samples are in the source's order within each split, whichever order they were read in.
     ranks = listing.splits
-    split_ranks = np.array([ranks[listing.items[i].split] for i in good])
-    order = np.lexsort((np.array(good), split_ranks))
-    positions = np.array(good)[order].tolist()
-    records, origins, items = records[order], origins[order], [listing.items[i] for i in positions]
+    split_ranks = (
+        np.array([ranks[listing.items[i].split] for i in good]) if len(ranks) > 1 else np.zeros(len(good), int)
+    )
+    if listing.source.sequential:
+        order = np.lexsort((np.array(good), split_ranks))
+        records, origins, good = records[order], origins[order], np.array(good)[order].tolist()
+    items = [listing.items[i] for i in good]
     origins["size_bytes"] = [item.size_bytes for item in items]
     origins["stamp"] = [item.stamp for item in items]
     columns = {"records": records, "origins": origins, **Ragged.of_texts([i.path for i in items]).columns("paths")}
     for number, labels in enumerate(listing.labels):
-        columns |= label_columns(labels.field, number, [labels.values[i] for i in positions])
+        columns |= label_columns(labels.field, number, [labels.values[i] for i in good])
     counts = np.bincount(split_ranks, minlength=len(ranks)).tolist()
     return columns, tuple(Split(name, count) for name, count in zip(ranks, counts, strict=True) if count)

@@ -15,11 +15,8 @@ class Listing:
     items: list[Item]  # in the source's order, as are the labels' values
     labels: list[Labels]
     to_read: list[int]  # positions in `items`, split by split
+    splits: dict[str, int]  # each one's place in the pack
     notes: list[str]
-
-    @property
-    def splits(self) -> dict[str, int]:
-        return _ranks(self.items)
 
     @property
     def classes(self) -> Labels | None:
@@ -39,7 +36,7 @@ def make_listing(request: Request, options: LabelOptions, val_fraction: float | 
         to_read.sort(key=lambda i: items[i].where)
     if len(ranks) > 1:
         to_read.sort(key=lambda i: ranks[items[i].split])
-    return Listing(source=source, items=items, labels=labels, to_read=to_read, notes=source.notes + notes)
+    return Listing(source=source, items=items, labels=labels, to_read=to_read, splits=ranks, notes=source.notes + notes)
 
 
 def _ranks(items: list[Item]) -> dict[str, int]:

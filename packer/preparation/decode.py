@@ -54,10 +54,8 @@ def decode(data: bytes, recipe: Recipe) -> Decoded:
 
 def _decode_jpeg(data: bytes, recipe: Recipe) -> Decoded | None:
     """None for what is better left to Pillow: CMYK, and files with harmless flaws."""
-    # A missing end marker alone is harmless. With one added, the decoder complains only if pixels are missing too.
-    whole = data if data.endswith(_END_OF_IMAGE) else data + _END_OF_IMAGE
     try:
-        height, width, space, _ = simplejpeg.decode_jpeg_header(whole)
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
     except (ValueError, KeyError):
         return None
     if space in ("CMYK", "YCCK"):
@@ -69,18 +67,19 @@ def _decode_jpeg(data: bytes, recipe: Recipe) -> Decoded | None:
     reduction = 8 if shrink >= 16 else 4 if shrink >= 8 else 2 if shrink >= 4 else 1
     try:
         pixels = simplejpeg.decode_jpeg(
-            whole, min_height=-(-height // reduction), min_width=-(-width // reduction), min_factor=reduction
+            data, min_height=-(-height // reduction), min_width=-(-width // reduction), min_factor=reduction
         )
     except ValueError as error:
+        if "end of JPEG file" in str(error) and not data.endswith(_END_OF_IMAGE):
+            # A missing end marker alone is harmless. With one added, the decoder complains only of missing pixels.
+            mended = _decode_jpeg(data + _END_OF_IMAGE, recipe)
+            return mended and mended._replace(plain_jpeg=False)
         if any(sign in str(error).lower() for sign in ("premature end", "bad huffman", "instead of rst")):
             raise BadFile(f"the JPEG is truncated or corrupt ({error})") from None
         return None
     if pixels.shape[:2] != (-(-height // reduction), -(-width // reduction)):
         return None
-    ended = whole is data or data.rfind(_END_OF_IMAGE) > data.rfind(b"\xff\xda")
-    return Decoded(
-        pixels, geometry, orientation, profile, reduction, plain_jpeg=baseline and ended and space == "YCbCr"
-    )
+    return Decoded(pixels, geometry, orientation, profile, reduction, plain_jpeg=baseline and space == "YCbCr")
 
 
 def _jpeg_metadata(data: bytes) -> tuple[bool, int, bytes | None]:
@@ -91,9 +90,10 @@ def _jpeg_metadata(data: bytes) -> tuple[bool, int, bytes | None]:
         if marker == 0xFF:  # a fill byte
             position += 1
             continue
-        start, position = position + 4, position + 2 + (data[position + 2] << 8 | data[position + 3])
-        if marker == 0xC0:
-            baseline = True
+        start = position + 4
+        position += data[position + 2] * 256 + data[position + 3] + 2
+        if marker < 0xE1:
+            baseline = baseline or marker == 0xC0
         elif marker == 0xE1 and not orientation and data.startswith(b"Exif\0\0", start):
             orientation = _orientation(data[start:position])
         elif marker == 0xE2 and data.startswith(b"ICC_PROFILE\0", start):

@@ -2,11 +2,9 @@
 
 import os
 import stat
-from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from packer.errors import BadFile, BuildError
 from packer.sources.layout import Folder, arrange
@@ -41,7 +39,7 @@ def open_folder(request: Request, tree: Folder) -> Source:
         items=items,
         columns=columns,
         labels=labels or sidecars.labels(),
-        read=file_reader(root),
+        read=partial(read_file, f"{root.resolve()}{os.sep}"),
         notes=notes,
     )
 
@@ -52,16 +50,9 @@ def scan(root: Path, out: Path) -> Folder:
     return _scan(str(root), "", frozenset((status.st_dev, status.st_ino) for status in statuses))
 
 
-def file_reader(root: Path) -> Callable[[str, int, Any], bytes]:
-    return partial(read_file, f"{root.resolve()}{os.sep}")
-
-
-def read_file(prefix: str, path: str, size_bytes: int, missing: str | None) -> bytes:
-    """`missing` is the reason, if the item is already known to have no file."""
-    if missing:
-        raise BadFile(missing)
+def read_file(prefix: str, path: str, size_bytes: int, where: None) -> bytes:
     check_size(size_bytes)
-    location = path if os.path.isabs(path) else prefix + path
+    location = prefix + path
     if not size_bytes:
         raise BadFile("the file is empty" if os.path.isfile(location) else "a broken link, or not a regular file")
     # Knowing the size saves half of the system calls that `open` would spend on a thumbnail.

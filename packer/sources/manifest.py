@@ -5,12 +5,13 @@ import posixpath
 import stat
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from packer.errors import BuildError
+from packer.errors import BadFile, BuildError
 from packer.labels.naming import find_column, take_splits
-from packer.sources.folder import file_reader, scan
+from packer.sources.folder import read_file, scan
 from packer.sources.layout import Entry
 from packer.sources.names import IMAGE_SUFFIXES, column_key, spelling_key
 from packer.sources.source import Column, Item, Request, Source
@@ -70,7 +71,14 @@ def open_manifest(request: Request) -> Source:
     if repeats := len(items) - len(listed):
         notes.append(f"Rows that repeat an earlier row's image, each packed as a sample of its own: {repeats:,}")
     columns = {name: Column(values) for name, values in table.items()}
-    return Source(kind="manifest", items=items, columns=columns, read=file_reader(root), notes=notes)
+    return Source(kind="manifest", items=items, columns=columns, read=partial(_read, str(root.resolve())), notes=notes)
+
+
+def _read(root: str, path: str, size_bytes: int, missing: str | None) -> bytes:
+    """`missing` is the reason, if the row has no file."""
+    if missing:
+        raise BadFile(missing)
+    return read_file("", os.path.join(root, path), size_bytes, None)
 
 
 def _path_column(table: Table, files: "_Files") -> str:
