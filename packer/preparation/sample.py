@@ -47,23 +47,16 @@ def prepare_sample(data: bytes, recipe: Recipe) -> Sample:
     content = _turn(decoded.pixels if untouched else _resize(decoded, recipe), decoded.orientation)
     content, converted = apply_profile(content, None if recipe.ignore_icc else decoded.profile)
     content = to_mode(content, recipe.mode)
-    changes = _changes(
-        decoded.orientation != 1, converted or decoded.converted, decoded.flattened, geometry.shrink < 0.999
+    changes = (
+        Change.TURNED * (decoded.orientation != 1)
+        | Change.CONVERTED * (converted or decoded.converted)
+        | Change.FLATTENED * decoded.flattened
+        | Change.ENLARGED * (geometry.shrink < 0.999)
     )
     needs_no_work = untouched and not changes and geometry.canvas == geometry.source
     if needs_no_work and decoded.plain_jpeg and recipe.keep_jpeg and (recipe.codec, recipe.mode) == ("jpeg", "rgb"):
         return Sample(content, geometry, Change.KEPT, data)
     return Sample(content, geometry, changes, None)
-
-
-@cache
-def _changes(turned: bool, converted: bool, flattened: bool, enlarged: bool) -> int:
-    return (
-        Change.TURNED * turned
-        | Change.CONVERTED * converted
-        | Change.FLATTENED * flattened
-        | Change.ENLARGED * enlarged
-    )
 
 
 def _resize(decoded: Decoded, recipe: Recipe) -> Array:
