@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,26 @@ import click
 from packer import options
 from readers.format.recipe import CHROMAS, CODECS, FILTERS, FITS, LABEL_KINDS, MODES
 
+RESUME = "Interrupted. Run the same command again to resume."
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+workers_option = click.option(
+    "--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: every core this process may use."
+)
+max_bad_option = click.option(
+    "--max-bad",
+    metavar="N|P%",
+    callback=options.parse_max_bad,
+    help="Bad files to allow. Default: 10 files or 1%, whichever is more, and at most half of any class or split.",
+)
+root_option = click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where a manifest's images are. Default: beside it.",
+)
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths."
+)
 
 
 class BuildCommand(click.Command):
@@ -28,6 +48,7 @@ def choice(values: Any) -> click.Choice[str]:
 @click.version_option(package_name="lmdb-packer")
 def main() -> None:
     """Prepare an image dataset once, so that training only moves bytes."""
+    gc.set_threshold(200_000)  # a listing is millions of objects and no cycles
 
 
 @main.command(cls=BuildCommand)
@@ -84,27 +105,19 @@ def main() -> None:
     metavar="F",
     help="Hold out this share of each class as the split val.",
 )
-@click.option(
-    "--root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where a manifest's images are. Default: beside it.",
-)
+@root_option
 @click.option("--path-column", metavar="COLUMN", help="The column of the images, if it is not obvious.")
 @click.option("--split-column", metavar="COLUMN", help="The column of the splits, if it is not obvious.")
 @click.option(
     "--max-megapixels", type=click.IntRange(1), metavar="N", help="Larger images are bad files. Default: 250."
 )
-@click.option("--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: every core this process may use.")
+@workers_option
+@scheduler_option
 @click.option("--overwrite", is_flag=True, help="Replace an existing pack, once the new one is whole.")
 @click.option("--strict", is_flag=True, help="Fail if any file is bad.")
-@click.option(
-    "--max-bad",
-    metavar="N|P%",
-    callback=options.parse_max_bad,
-    help="Bad files to allow. Default: 10 files or 1%, whichever is more, and at most half of any class or split.",
-)
+@max_bad_option
 @json_option
-def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
+def build(out: Path, as_json: bool, **given: Any) -> None:
     """Pack the images in SOURCE into the directory OUT.
 
     SOURCE is a folder (flat, by class, or by split), a CSV, TSV or JSONL manifest, a zip or tar archive, a Parquet
@@ -115,11 +128,33 @@ def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
     from packer import console, summaries
     from packer.build.run import build
 
-    gc.set_threshold(200_000)  # a listing is millions of objects and no cycles
-    with failures_as_messages(as_json, "Interrupted. Run the same command again to resume."):
+    with failures_as_messages(as_json, RESUME):
         checked = options.build_options(given)
         with console.progress("images") as progress:
-            summary = build(source, out, checked, progress)
+            summary = build(out, checked, progress)
+    report(as_json, summaries.build_data(summary), summaries.build_lines(summary))
+
+
+@main.command()
+@click.argument("pack", type=click.Path(path_type=Path))
+@click.option("--source", type=click.Path(exists=True, path_type=Path), help="The source's new place, if it moved.")
+@root_option
+@click.option("--allow-removals", is_flag=True, help="Go on even if over a tenth of the samples would be removed.")
+@click.option("--recompute-stats", is_flag=True, help="Measure the mean and std again. Trained models expect the old.")
+@workers_option
+@scheduler_option
+@max_bad_option
+@json_option
+def update(pack: Path, as_json: bool, **given: Any) -> None:
+    """Bring PACK in line with its source, preparing only what changed.
+
+    Class ids never shift, and the statistics stay. It also rebuilds damaged shards and reclaims dead space.
+    """
+    from packer import console, summaries
+    from packer.update import UpdateOptions, update
+
+    with failures_as_messages(as_json, RESUME), console.progress("images") as progress:
+        summary = update(pack, UpdateOptions(**given), progress)
     report(as_json, summaries.build_data(summary), summaries.build_lines(summary))
 
 
@@ -127,8 +162,9 @@ def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
 @click.argument("pack", type=click.Path(path_type=Path))
 @click.option("--quick", is_flag=True, help="Check only the header and the files' sizes.")
 @click.option("--deep", is_flag=True, help="Also decode every sample, and read it through py-lmdb.")
+@click.option("--source", is_flag=True, help="Also fail if the source has changed since the pack was made.")
 @json_option
-def verify(pack: Path, quick: bool, deep: bool, as_json: bool) -> None:
+def verify(pack: Path, quick: bool, deep: bool, source: bool, as_json: bool) -> None:
     """Say whether PACK is safe to train on.
 
     Checks every file and record against its checksum. Exits with 0 if all is well, and 1 if not.
@@ -141,8 +177,13 @@ def verify(pack: Path, quick: bool, deep: bool, as_json: bool) -> None:
     depth = "quick" if quick else "deep" if deep else "full"
     with failures_as_messages(as_json, "Interrupted."), console.progress("MB", 10**6) as progress:
         verdict = verify(pack, depth) if quick else verify(pack, depth, progress)
+        if source and not verdict.problems:
+            from packer.changes import find_changes
+            from readers.format.pack import Pack
+
+            verdict = replace(verdict, source_changes=find_changes(Pack(pack)).counts)
     report(as_json, summaries.verify_data(pack, depth, verdict), summaries.verify_lines(pack, depth, verdict))
-    sys.exit(1 if verdict.problems else 0)
+    sys.exit(0 if verdict.ok else 1)
 
 
 def report(as_json: bool, data: dict[str, Any], lines: list[str]) -> None:

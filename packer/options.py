@@ -12,6 +12,7 @@ from readers.format.recipe import LABEL_KINDS, MAX_SIDE, Recipe
 
 if TYPE_CHECKING:
     from packer.build.run import Options
+    from packer.build.skipped import MaxBad
 
 NAMED_STATISTICS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
 
@@ -42,12 +43,14 @@ def parse_channels(context: click.Context, option: click.Parameter, text: str | 
     return values
 
 
-def parse_max_bad(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, bool] | None:
+def parse_max_bad(context: click.Context, option: click.Parameter, text: str | None) -> "MaxBad | None":
     if text is None:
         return None
+    from packer.build.skipped import MaxBad
+
     if not re.fullmatch(r"\d+|(100|\d?\d?(\.\d+)?)(?<=\d)\s*%", text.strip()):
         raise click.BadParameter(f"{text!r} is not a count or a percentage, such as 100 or 5%.")
-    return float(text.strip("% ")), "%" in text
+    return MaxBad(float(text.strip("% ")), "%" in text)
 
 
 def parse_labels(
@@ -105,12 +108,19 @@ def join_channel_values(arguments: list[str]) -> list[str]:
 
 def build_options(given: dict[str, Any]) -> "Options":
     """`given` holds None for each option left out. Raises click.UsageError for options that make no sense together."""
+    from packer.build.listing import Selection
     from packer.build.run import Options
     from packer.build.skipped import MaxBad
     from packer.labels.choose import LabelOptions
     from readers.format.header import read_header
 
-    for one, other in (("strict", "max_bad"), ("stats", "mean"), ("stats", "std"), ("classes", "numeric_classes")):
+    for one, other in (
+        ("strict", "max_bad"),
+        ("workers", "scheduler"),
+        ("stats", "mean"),
+        ("stats", "std"),
+        ("classes", "numeric_classes"),
+    ):
         if given[one] and given[other]:
             raise click.UsageError(f"Give either --{one} or --{other.replace('_', '-')}, not both.")
     like = read_header(given["like"]) if given["like"] else None
@@ -123,16 +133,19 @@ def build_options(given: dict[str, Any]) -> "Options":
         recipe=recipe,
         mean=mean and mean * (recipe.channels // len(mean)),
         std=std and std * (recipe.channels // len(std)),
-        labels=LabelOptions(
-            columns=given["label"],
-            classes=given["classes"],
-            numeric_classes=given["numeric_classes"],
-            like=like.fields if like else (),
+        selection=Selection(
+            labels=LabelOptions(
+                columns=given["label"],
+                classes=given["classes"],
+                numeric_classes=given["numeric_classes"],
+                like=like.fields if like else (),
+            ),
+            **{name: given[name] for name in ("source", "val_fraction", "root", "path_column", "split_column")},
         ),
-        **{name: given[name] for name in ("val_fraction", "root", "path_column", "split_column")},
+        scheduler=given["scheduler"],
         workers=given["workers"],
         overwrite=given["overwrite"],
-        max_bad=MaxBad(0) if given["strict"] else given["max_bad"] and MaxBad(*given["max_bad"]),
+        max_bad=MaxBad(0) if given["strict"] else given["max_bad"],
     )
 
 

@@ -42,6 +42,7 @@ def build_data(summary: "Summary") -> dict[str, Any]:
         "shards": len(header.shards),
         "changes": summary.changes,
         "cut_share": summary.cut_share,
+        "updated": summary.updated,
         "notes": summary.notes,
         "seconds": round(summary.seconds, 3),
         "python": f"dataset = readers.LMDBDataset({str(summary.out)!r}{split}, normalize=True)",
@@ -53,6 +54,7 @@ def build_lines(summary: "Summary") -> list[str]:
     classes = data["classes"]
     names = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
     rows = {
+        "Updated": summary.updated and (_counts(summary.updated) or "nothing had changed"),
         "Splits": ", ".join(f"{name} {count:,}" for name, count in data["splits"].items()),
         "Labels": ", ".join(f"{name} ({kind})" for name, kind in data["labels"].items()) or "none: every target is -1",
         "Classes": f"{len(classes):,}: {names}" if classes else "",
@@ -88,7 +90,8 @@ def bad_lines(bad: Sequence[tuple[str, str]], listing: Path) -> list[str]:
 def verify_data(root: Path, depth: str, verdict: "Verdict") -> dict[str, Any]:
     header = verdict.header
     return {
-        "ok": not verdict.problems,
+        "ok": verdict.ok,
+        "source_changes": verdict.source_changes,
         "pack": str(root),
         "depth": depth,
         "samples": header and header.samples,
@@ -108,12 +111,23 @@ def verify_lines(root: Path, depth: str, verdict: "Verdict") -> list[str]:
         lines.append("An unfinished build takes up room beside the pack. Run it again to finish it.")
     if verdict.problems or not header:
         return [*lines, f"FAILED: {root} has {counted(len(verdict.problems), 'problem')} and is not safe to train on."]
+    if verdict.source_changes is not None:
+        if not verdict.ok:
+            return [
+                *lines,
+                f"STALE: the source of {root} has changed ({_counts(verdict.source_changes)}). Run `packer update`.",
+            ]
+        lines.append("The source has not changed.")
     checked = {
         "quick": "has all its files, at the right sizes; their contents were not checked",
         "full": "is safe to train on: every file and record matches its checksum",
         "deep": "is safe to train on: every record matches its checksum, reads through LMDB and decodes",
     }
     return [*lines, f"OK: {root} ({counted(header.samples, 'sample')}) {checked[depth]}."]
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
 def _shortened(entries: Sequence[str], where: str) -> list[str]:

@@ -30,6 +30,11 @@ class Problem:
 class Verdict:
     header: Header | None
     problems: list[Problem]
+    source_changes: dict[str, int] | None = None  # if the source was compared
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems and not any((self.source_changes or {}).values())
 
 
 def verify(root: Path, depth: str = "full", progress: Callable[[int, int], None] = lambda done, total: None) -> Verdict:

@@ -42,6 +42,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.normalize = normalize
 
         header = self.pack.header
+        self.pack.records  # noqa: B018 (refuses a header that the index does not bear out, before len() is trusted)
         self.fields = {field.name: field for field in header.fields}
         self.classes = list(header.classes)
         self.class_to_idx = {name: i for i, name in enumerate(self.classes)}

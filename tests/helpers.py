@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import subprocess
 import sys
@@ -76,3 +77,10 @@ def contents(root):
 def examples(page):
     """The Python code blocks of a page of the docs."""
     return re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / page).read_text(), re.S)
+
+
+def with_startup(home, code):
+    """An environment in which every Python process, workers included, first runs `code`."""
+    (home / "startup").mkdir(exist_ok=True)
+    (home / "startup/sitecustomize.py").write_text(code)
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(home / "startup"), os.environ.get("PYTHONPATH", "")])}

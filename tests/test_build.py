@@ -246,7 +246,7 @@ def test_a_rerun_with_other_options_mixes_nothing_in(raw, out):
 
 
 @posix
-@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGINT"])
 def test_an_interrupted_build_resumes_to_the_same_bytes(raw, out, tmp_path, name):
     fill(raw, ["000.jpg"])
     for i in range(1, 200):

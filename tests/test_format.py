@@ -3,6 +3,7 @@ import random
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import lmdb
 import numpy as np
@@ -12,6 +13,7 @@ from helpers import examples, hwc
 from hypothesis import given
 from hypothesis import strategies as st
 
+from packer.verify import verify
 from readers import LMDBDataset, PackError
 from readers.format.header import Header, read_header
 from readers.format.index import Ragged
@@ -52,6 +54,8 @@ def test_the_header_covers_each_of_its_bytes(pack):
         (b'"version": 1', b'"version": 2', "Upgrade"),
         (b'"name": "shard', b'"name": "../shard', "not the name of a file"),
         (b'"size_bytes": 0', b'"size_bytes": -1', "not the size"),
+        (b'"samples": 12', b'"samples": 10000000000000000000000', "absurd"),
+        (b'"samples": 12', b'"samples": 1200000000', "indexes 12 samples"),
         (b'"codec": "jpeg"', b'"codec": "zip"', "not one of"),
     ],
 )
@@ -93,3 +97,14 @@ def test_the_spec_reads_a_sample_with_no_code_of_ours(pack, monkeypatch):
 def test_imports_run_one_way(code, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert not unwanted & set(loaded.split())
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "raw", "float16"])
+def test_the_golden_packs_still_open(codec):
+    """Built with `--size 8 --stats imagenet` from red/0.png and blue/0.png, each of that plain colour."""
+    root = Path(__file__).parent / "golden" / codec
+    assert verify(root, "deep").ok
+    dataset = LMDBDataset(root, normalize=True)
+    assert (dataset.classes, dataset.targets, dataset.path(1)) == (["blue", "red"], [0, 1], "red/0.png")
+    expected = (np.array([1, 0, 0]) - dataset.mean) / dataset.std
+    assert np.allclose(hwc(dataset[1][0]), np.tile(expected, (8, 8, 1)), atol=0.03)

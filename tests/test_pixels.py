@@ -1,12 +1,11 @@
 import io
 import struct
-import sys
 import zlib
 
 import numpy as np
 import pytest
 import torch
-from helpers import build, encoded, hwc, picture, psnr, run, save
+from helpers import build, encoded, hwc, picture, psnr, run, save, start, with_startup
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
@@ -205,10 +204,14 @@ def test_other_formats_are_turned_once(format):
     assert psnr(prepared(encoded(picture(), format, exif=exif.tobytes())), picture().rotate(-90, expand=True)) > 24
 
 
-def test_a_missing_extra_stops_the_build(raw, out, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+def test_a_missing_extra_stops_the_build(raw, out, tmp_path):
     (raw / "a.HEIC").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
-    assert "a.HEIC: reading HEIC needs the `heif` extra" in run("build", raw, out, "--workers", 1).stderr
+    assert (
+        "a.HEIC: reading HEIC needs the `heif` extra"
+        in start(
+            "build", raw, out, env=with_startup(tmp_path, "import sys; sys.modules['pillow_heif'] = None")
+        ).communicate()[1]
+    )
 
 
 def test_each_bad_file_has_its_own_reason(raw, out):

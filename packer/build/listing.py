@@ -2,11 +2,53 @@
 
 from dataclasses import dataclass
 from operator import attrgetter
+from pathlib import Path
+from typing import Any
 
 from packer.build.holdout import earlier_sides, hold_out
 from packer.labels.choose import LabelOptions, Labels, choose_labels
 from packer.sources.detect import open_source
-from packer.sources.source import Item, Request, Source
+from packer.sources.source import Item, Request, Source, close_kept
+from readers.format.header import Header
+
+_PLAIN_OPTIONS = ("path_column", "split_column", "val_fraction")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which items and labels to take from where. The header remembers it for `packer update`."""
+
+    source: Path
+    labels: LabelOptions
+    root: Path | None = None
+    path_column: str | None = None
+    split_column: str | None = None
+    val_fraction: float | None = None
+
+    def remembered(self) -> dict[str, Any]:
+        return {
+            "path": str(self.source.resolve()),
+            "root": self.root and str(self.root.resolve()),
+            "numeric_classes": self.labels.numeric_classes,
+            **{name: getattr(self, name) for name in _PLAIN_OPTIONS},
+        }
+
+    @classmethod
+    def recall(cls, header: Header, source: Path | None, root: Path | None) -> "Selection":
+        """With the pack's own fields and class ids, to which new classes may be added."""
+        known = header.source
+        labels = LabelOptions(
+            columns=tuple((field.name, field.kind) for field in header.fields) or (("none", None),),
+            numeric_classes=known["numeric_classes"],
+            like=header.fields,
+            may_grow=True,
+        )
+        return cls(
+            source=source or Path(known["path"]),
+            root=root or (known["root"] and Path(known["root"])),
+            labels=labels,
+            **{name: known[name] for name in _PLAIN_OPTIONS},
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +65,21 @@ class Listing:
         return _first_classes(self.labels)
 
 
-def make_listing(request: Request, options: LabelOptions, val_fraction: float | None) -> Listing:
-    source = open_source(request)
+def make_listing(selection: Selection, out: Path) -> Listing:
+    options, val_fraction = selection.labels, selection.val_fraction
+    request = Request(
+        path=selection.source,
+        out=out,
+        labels=tuple(name for name, _ in options.columns),
+        known_classes=options.known_classes,
+        root=selection.root,
+        path_column=selection.path_column,
+        split_column=selection.split_column,
+    )
+    try:
+        source = open_source(request)
+    finally:
+        close_kept()
     labels, notes = choose_labels(source, options)
     items = source.items
     if val_fraction:

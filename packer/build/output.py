@@ -43,9 +43,14 @@ def sole_writer(out: Path) -> Iterator[None]:
     unfinished.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(unfinished / "lock", timeout=0):
-            for draft in unfinished.glob("*.part"):
-                draft.unlink()
-            yield
+            for draft in (*unfinished.glob("*.part"), *unfinished.glob("*.trail")):
+                draft.unlink(missing_ok=True)
+            try:
+                yield
+            except BaseException:
+                if (out / HEADER_NAME).exists() and os.listdir(unfinished) in ([], ["lock"]):  # nothing to resume
+                    shutil.rmtree(unfinished, ignore_errors=True)
+                raise
     except Timeout:
         raise BuildError(f"Another packer is writing {out}. Wait for it, or choose another output.") from None
     shutil.rmtree(unfinished, ignore_errors=True)

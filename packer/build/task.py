@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from packer.build.guard import HANG_SECONDS, Guard
 from packer.errors import BadFile, BuildError, Unsupported
 from packer.preparation.sample import Sample, prepare_sample
 from packer.preparation.statistics import PixelSums, Sums
@@ -30,17 +31,21 @@ class Task:
     items: list[tuple[Any, ...]]  # path, size, stamp, where
     recipe: Recipe
     statistics: Statistics | None  # for float16
+    deadly: frozenset[int] = frozenset()  # the positions of items known to kill their worker
+
+    @property
+    def unfinished(self) -> Path:
+        return self.out / UNFINISHED_NAME
 
     @property
     def receipt_path(self) -> Path:
         """Named after all that decides the shard's bytes, so that changed options or files never reuse it."""
         inputs = ascii((VERSION, self.number, self.read.args, self.items, self.recipe, self.statistics))  # type: ignore[attr-defined]
-        return self.out / UNFINISHED_NAME / f"{xxhash.xxh3_128_hexdigest(inputs.encode())}.json"
+        return self.unfinished / f"{xxhash.xxh3_128_hexdigest(inputs.encode())}.json"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
-    number: int
     shard: File | None  # None if every item was bad
     rows: Array  # uint64 [samples, len(ROW)]
     bad: dict[int, str]  # an item's position in the task, and the reason
@@ -81,7 +86,6 @@ def run_task(task: Task) -> Receipt:
     finally:
         draft.unlink(missing_ok=True)
     receipt = Receipt(
-        number=task.number,
         shard=shard if places else None,
         rows=_table([place + fact for place, fact in zip(places, facts, strict=True)]),
         bad=bad,
@@ -101,13 +105,22 @@ def measure_task(task: Task) -> Sums:
 
 
 def _samples(task: Task, bad: dict[int, str]) -> Iterator[Sample]:
-    for position, (path, size_bytes, _, where) in enumerate(task.items):
-        try:
-            yield prepare_sample(task.read(path, size_bytes, where), task.recipe)
-        except BadFile as reason:
-            bad[position] = str(reason)
-        except Unsupported as need:
-            raise BuildError(f"{path}: {need}") from None
+    with Guard(task.unfinished, task.number) as guard:
+        for position, (path, size_bytes, _, where) in enumerate(task.items):
+            try:
+                if position in task.deadly:
+                    raise BadFile(f"it crashed its decoder, or kept it busy for over {HANG_SECONDS} s")
+                data = task.read(path, size_bytes, where)
+                guard.begin(position)
+                sample = prepare_sample(data, task.recipe, guard.reserve)
+            except BadFile as reason:
+                bad[position] = str(reason)
+                continue
+            except Unsupported as need:
+                raise BuildError(f"{path}: {need}") from None
+            finally:
+                guard.end()
+            yield sample
 
 
 def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:

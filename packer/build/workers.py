@@ -1,40 +1,109 @@
-"""The worker processes."""
+"""The workers, on this machine or on a Dask cluster, and what to do when one dies."""
 
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import joblib
 
-from packer.build.task import Task
+from packer.build.guard import take_trails
+from packer.build.task import Task, measure_task
 from packer.errors import BuildError
 
 Result = TypeVar("Result")
 
+_FRUITLESS_ROUNDS = 4
+_CONNECT_SECONDS = 15
+# A cluster may grow while it works, so keep it supplied with more tasks than it had workers at the start.
+_CLUSTER_TASKS_AHEAD = 1024
 
-def run_all(function: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[Result]:
-    """The results, as they finish. They are small (the pixels stay on disk), so they need no back-pressure."""
-    parallel = joblib.Parallel(
-        workers,
-        return_as="generator_unordered",
-        batch_size=1,
-        max_nbytes=None,
-        initializer=_follow_parent,
-        initargs=(os.getpid(),),
-    )
-    try:
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    on_cluster: bool = False
+    deaths: tuple[type[Exception], ...] = (BrokenExecutor,)
+
+    def run_all(
+        self, function: Callable[[Task], Result], task_for: Callable[[int], Task], numbers: Collection[int]
+    ) -> Iterator[tuple[int, Result]]:
+        """Each task's number and result, as they finish. An item that kills a worker twice is marked as deadly."""
+        left, count, fruitless = dict.fromkeys(numbers), self.count, 0
+        deadly: defaultdict[int, frozenset[int]] = defaultdict(frozenset)
+        while left:
+            try:
+                tasks = (replace(task_for(number), deadly=deadly[number]) for number in list(left))
+                for number, result in self._run(function, tasks, min(count, len(left))):
+                    del left[number]
+                    fruitless = 0
+                    yield number, result
+            except self.deaths as error:
+                suspects = {pair for pair in take_trails(task_for(min(left)).unfinished) if pair[0] in left}
+                guilty = [pair for pair in sorted(suspects) if self._dies_alone(task_for(pair[0]), pair[1])]
+                for number, position in guilty:
+                    deadly[number] |= {position}
+                if guilty:
+                    continue
+                # No image's fault, so most likely a lack of memory.
+                count, fruitless = max(1, count // 2) if fruitless else count, fruitless + 1
+                if fruitless == _FRUITLESS_ROUNDS:
+                    raise BuildError(
+                        "Workers keep dying, and no image is to blame. Check that the source is whole and that memory "
+                        "is free, then run the command again; finished work is kept."
+                    ) from error
+
+    def _dies_alone(self, task: Task, position: int) -> bool:
+        """The other workers were killed along with the culprit's, so each suspect gets a trial of its own."""
+        try:
+            list(self._run(measure_task, [replace(task, items=[task.items[position]])], 1))
+        except self.deaths:
+            return any(number == task.number for number, _ in list(take_trails(task.unfinished)))
+        return False
+
+    def _run(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], count: int
+    ) -> Iterator[tuple[int, Result]]:
+        """Results are small, since the pixels stay on disk, so they need no back-pressure."""
+        # With n_jobs=1 joblib would work in this process, where a crash ends the build. So start two, and feed one.
+        local = {
+            "n_jobs": max(2, count),
+            "pre_dispatch": 1 if count == 1 else 2 * count,
+            "initializer": _follow_parent,
+            "initargs": (os.getpid(),),
+        }
+        options = {"n_jobs": max(2, count), "pre_dispatch": _CLUSTER_TASKS_AHEAD} if self.on_cluster else local
+        parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None, **options)
         with _ignoring_ctrl_c():  # which the workers inherit, so that they are quiet even while they start
-            results = parallel(joblib.delayed(function)(task) for task in tasks)
-        yield from results
-    except BrokenExecutor as error:
-        raise BuildError(
-            "A worker died, most likely for lack of memory. Run the command again, with fewer --workers, to resume."
-        ) from error
+            return parallel(joblib.delayed(_numbered)(function, task) for task in tasks)
+
+
+@contextmanager
+def start_workers(count: int | None, scheduler: str | None) -> Iterator[Workers]:
+    if not scheduler:
+        yield Workers(count or joblib.cpu_count())
+        return
+    try:
+        from distributed import Client, KilledWorker
+    except ModuleNotFoundError:
+        raise BuildError("--scheduler needs the `dask` extra: in the clone, pip install '.[dask]'") from None
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise BuildError(f"No Dask scheduler answers at {scheduler} ({error}). Check the address.") from None
+    with client, joblib.parallel_config("dask", wait_for_workers_timeout=0):
+        client.wait_for_workers(1)
+        yield Workers(_CLUSTER_TASKS_AHEAD, on_cluster=True, deaths=(KilledWorker,))
+
+
+def _numbered(function: Callable[[Task], Result], task: Task) -> tuple[int, Result]:
+    return task.number, function(task)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ class LabelOptions:
     classes: tuple[str, ...] | None = None  # for the first field that has classes
     numeric_classes: bool = False
     like: tuple[Field, ...] = ()
+    may_grow: bool = False  # whether classes that `like` lacks are added after its own
 
     @property
     def known_classes(self) -> tuple[str, ...]:
@@ -54,6 +55,8 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
                 chosen.append(Labels(Field(name, kind), _PLAIN_KINDS[kind](column.values)))
             else:
                 fixed = given or (like.classes if like else None)
+                if fixed and options.may_grow:
+                    fixed = _grown(fixed, kind, column, options.numeric_classes)
                 chosen.append(_with_classes(name, kind, column, fixed, options.numeric_classes))
         except cells.BadValue as error:
             raise BuildError(
@@ -77,6 +80,19 @@ def _wanted(source: Source, options: LabelOptions) -> dict[str, str | None]:
     if options.like and all(field.name in source.columns for field in options.like):
         return dict.fromkeys(field.name for field in options.like)
     return dict.fromkeys(obvious_labels(source.columns) if source.labels is None else source.labels)
+
+
+def _grown(classes: tuple[str, ...], kind: str, column: Column, numeric: bool) -> tuple[str, ...]:
+    lists = cells.name_lists(column.values) if kind == "multi-label" else [cells.names(list(set(column.values)))]
+    known = set(map(spelling_key, classes))
+    new = sorted({name for names in lists for name in names if name and spelling_key(name) not in known})
+    integers = [number for name in new if (number := cells.as_integer(name)) is not None]
+    if len(integers) < len(new) or (column.classes and not numeric):
+        return (*classes, *new)
+    # Integers keep their values.
+    if all(cells.as_integer(name) == i for i, name in enumerate(classes)):
+        return (*classes, *map(str, range(len(classes), min(max(integers, default=0), _MAX_CLASS_ID) + 1)))
+    return (*classes, *new) if any(cells.as_integer(name) is not None for name in classes) else classes
 
 
 def _with_classes(name: str, kind: str, column: Column, fixed: tuple[str, ...] | None, numeric: bool) -> Labels:

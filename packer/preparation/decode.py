@@ -4,6 +4,7 @@ import io
 import re
 import struct
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ _MALFORMED = (
 )
 
 
+# Called with the number of pixels that are about to be held in memory. It may wait.
+Reserve = Callable[[int], None]
+
+
 class Decoded(NamedTuple):
     pixels: (
         Array  # uint8 [H, W, 3] or, for gray16, uint16 [H, W, 1]; not yet turned, at 1/`reduction` of the file's size
@@ -47,12 +52,12 @@ class Decoded(NamedTuple):
     plain_jpeg: bool = False  # baseline YCbCr without a flaw, which every decoder reads alike
 
 
-def decode(data: bytes, recipe: Recipe) -> Decoded:
+def decode(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
     """Raises BadFile unless `data` is a whole image."""
-    return (data[:3] == b"\xff\xd8\xff" and _decode_jpeg(data, recipe)) or _decode_any(data, recipe)
+    return (data[:3] == b"\xff\xd8\xff" and _decode_jpeg(data, recipe, reserve)) or _decode_any(data, recipe, reserve)
 
 
-def _decode_jpeg(data: bytes, recipe: Recipe) -> Decoded | None:
+def _decode_jpeg(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded | None:
     """None for what is better left to Pillow: CMYK, and files with harmless flaws."""
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
@@ -65,6 +70,7 @@ def _decode_jpeg(data: bytes, recipe: Recipe) -> Decoded | None:
     # Decoding at a smaller scale is a rougher filter than ours, so leave a factor of two to the resize.
     shrink = geometry.shrink
     reduction = 8 if shrink >= 16 else 4 if shrink >= 8 else 2 if shrink >= 4 else 1
+    reserve(height * width // (reduction**2 if baseline else 1))  # a progressive JPEG is held whole
     try:
         pixels = simplejpeg.decode_jpeg(
             data, min_height=-(-height // reduction), min_width=-(-width // reduction), min_factor=reduction
@@ -72,7 +78,7 @@ def _decode_jpeg(data: bytes, recipe: Recipe) -> Decoded | None:
     except ValueError as error:
         if "end of JPEG file" in str(error) and not data.endswith(_END_OF_IMAGE):
             # A missing end marker alone is harmless. With one added, the decoder complains only of missing pixels.
-            mended = _decode_jpeg(data + _END_OF_IMAGE, recipe)
+            mended = _decode_jpeg(data + _END_OF_IMAGE, recipe, reserve)
             return mended and mended._replace(plain_jpeg=False)
         if any(sign in str(error).lower() for sign in ("premature end", "bad huffman", "instead of rst")):
             raise BadFile(f"the JPEG is truncated or corrupt ({error})") from None
@@ -116,13 +122,14 @@ def _orientation(holder: bytes | Image.Image) -> int:
     return orientation if orientation in TURNS else 1
 
 
-def _decode_any(data: bytes, recipe: Recipe) -> Decoded:
+def _decode_any(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
     Image.MAX_IMAGE_PIXELS = None  # _geometry has our own limit
     try:
         with warnings.catch_warnings(action="ignore"):
             warnings.filterwarnings("error", ".* support not installed")
             image = _open(data)
             _check_pixel_count(image.height, image.width, recipe)
+            reserve(image.height * image.width)
             layout = str(image.tile[0].args) if image.tile else ""
             deep_colour = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", layout) is not None
             if layout in _GREY_STEPS and image.info.get("transparency", 255) < 16:

@@ -7,7 +7,7 @@ import numpy as np
 
 from packer.errors import BadFile
 from packer.preparation.colour import apply_profile, to_mode
-from packer.preparation.decode import Decoded, decode
+from packer.preparation.decode import Decoded, Reserve, decode
 from packer.preparation.geometry import TURNS, Geometry
 from readers.format import codecs
 from readers.format.index import Array, Change
@@ -37,9 +37,9 @@ class Sample(NamedTuple):
         return self.original or codecs.encode(self.pixels(), recipe, statistics)
 
 
-def prepare_sample(data: bytes, recipe: Recipe) -> Sample:
+def prepare_sample(data: bytes, recipe: Recipe, reserve: Reserve = lambda pixels: None) -> Sample:
     """Raises BadFile if `data` is no usable image."""
-    decoded = decode(data, recipe)
+    decoded = decode(data, recipe, reserve)
     geometry = decoded.geometry
     if recipe.codec == "jpeg" and max(geometry.canvas) > _JPEG_MAX_SIDE:
         raise BadFile(f"a side of {max(geometry.canvas):,} pixels is more than JPEG can hold; use --codec raw")

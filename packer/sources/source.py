@@ -1,5 +1,6 @@
 """What every kind of source is asked, and what it gives the build."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,17 +47,19 @@ class Source:
     notes: list[str] = field(default_factory=list)
 
 
-_kept: dict[tuple[Any, ...], Any] = {}
+# For each thread, since a Dask worker may run several tasks at once
+_kept = threading.local()
 
 
 def kept_open(opener: Callable[..., Any], path: str, *key: Any) -> Any:
     """`opener(path)`, left open for the next item and the next task. `key` changes when the file does."""
-    if (opener, path, key) not in _kept:
+    if getattr(_kept, "key", None) != (opener, path, key):
         close_kept()
-        _kept[opener, path, key] = opener(path)
-    return _kept[opener, path, key]
+        _kept.opened, _kept.key = opener(path), (opener, path, key)
+    return _kept.opened
 
 
 def close_kept() -> None:
-    if _kept and hasattr(opened := _kept.popitem()[1], "close"):
+    if hasattr(opened := vars(_kept).pop("opened", None), "close"):
         opened.close()
+    _kept.key = None

@@ -36,6 +36,10 @@ class Header:
     index: dict[str, File]
     shards: tuple[File, ...]
 
+    def __post_init__(self) -> None:
+        if not (self.shards and self.splits and all(0 < split.samples < 1 << 40 for split in self.splits)):
+            raise ValueError("its numbers of shards and samples are absurd")
+
     @property
     def samples(self) -> int:
         return sum(split.samples for split in self.splits)

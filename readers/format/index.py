@@ -4,8 +4,10 @@ import enum
 import io
 import mmap
 import os
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +53,15 @@ class Ragged:
 
     @classmethod
     def of_texts(cls, texts: Sequence[str]) -> "Ragged":
-        encoded = [text.encode("utf-8", "surrogateescape") for text in texts]
-        bounds = np.cumsum([0, *map(len, encoded)], dtype="<i8")
-        return cls(bounds, np.frombuffer(b"".join(encoded), "u1"))
+        data, bounds = bytearray(), array("q", [0])
+        for text in texts:
+            data += text.encode("utf-8", "surrogateescape")
+            bounds.append(len(data))
+        return cls(np.array(bounds, "<i8"), np.frombuffer(data, "u1"))
+
+    def texts(self) -> list[str]:
+        data = self.data.tobytes()
+        return [data[start:end].decode("utf-8", "surrogateescape") for start, end in pairwise(self.bounds.tolist())]
 
     def text(self, i: int) -> str:
         return self[i].tobytes().decode("utf-8", "surrogateescape")

@@ -52,6 +52,12 @@ def read_shard(path: Path, keys: Iterable[int]) -> Iterator[bytes | None]:
             yield transaction.get(encode_key(key))
 
 
+def count_records(path: Path) -> int:
+    """Check the file's checksum first."""
+    with _open_for_reading(path) as database:
+        return database.stat()["entries"]
+
+
 def _open_for_reading(path: Path) -> lmdb.Environment:
     return lmdb.open(os.fspath(path), subdir=False, readonly=True, lock=False)
 

@@ -1,0 +1,103 @@
+"""How a pack's source differs from the pack."""
+
+import json
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from packer.build.listing import Listing, Selection, make_listing
+from packer.errors import BuildError
+from readers.format.fields import read_labels
+from readers.format.files import checksum
+from readers.format.pack import Pack
+
+# An item's path, size and stamp
+_Key = tuple[str, int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    selection: Selection
+    listing: Listing
+    same_pixels: dict[int, int]  # a position in the listing, and the pack's sample that holds its pixels
+    still_bad: dict[int, str]
+    counts: dict[str, int]  # added, changed, removed and relabelled
+
+
+def find_changes(pack: Pack, source: Path | None = None, root: Path | None = None) -> Changes:
+    """`source` and `root` replace the remembered ones."""
+    selection = Selection.recall(pack.header, source, root)
+    for path in (selection.source, selection.root):
+        if path and not path.exists():
+            raise BuildError(f"The source {path} is gone. Mount it, or give its new place to `packer update --source`.")
+    listing = make_listing(selection, pack.root)
+    origins = pack.column("origins")
+    paths = pack.ragged("paths").texts()
+    old = list(zip(paths, origins["size_bytes"].tolist(), origins["stamp"].tolist(), strict=True))
+    new = [item[:3] for item in listing.items]
+    same_pixels = _match(old, new, are_files=listing.source.kind in ("folder", "manifest"))
+
+    skipped = _skipped(pack)
+    still_bad = {i: skipped[key] for i, key in enumerate(new) if key in skipped and i not in same_pixels}
+    unmatched = Counter(paths) - Counter(paths[sample] for sample in same_pixels.values())
+    # A row whose file has gone, like a file that is now empty, takes its sample away.
+    fresh = Counter(key[0] for i, key in enumerate(new) if key[1] and i not in same_pixels and i not in still_bad)
+    changed = (unmatched & fresh).total()
+    counts = {
+        "added": fresh.total() - changed,
+        "changed": changed,
+        "removed": unmatched.total() - changed,
+        "relabelled": _count_relabelled(pack, paths, listing, same_pixels),
+    }
+    return Changes(selection=selection, listing=listing, same_pixels=same_pixels, still_bad=still_bad, counts=counts)
+
+
+def _match(old: Sequence[_Key], new: Sequence[Any], *, are_files: bool) -> dict[int, int]:
+    samples = {key: sample for sample, key in enumerate(old)}
+    if not are_files:  # two members of an archive may share a key, but not their pixels
+        for keys in (old, new):
+            for key, count in Counter(keys).items():
+                if count > 1:
+                    samples.pop(key, None)
+    found = {i: samples[key] for i, key in enumerate(new) if key in samples}
+    if are_files:  # moving a file to another class keeps its name, size and stamp
+        gone = samples.keys() - set(new)
+        names = Counter(map(_by_name, gone))
+        moved = {_by_name(key): samples[key] for key in gone if names[_by_name(key)] == 1}
+        arrived = {i: _by_name(key) for i, key in enumerate(new) if i not in found}
+        names = Counter(arrived.values())
+        found |= {i: moved[name] for i, name in arrived.items() if name in moved and names[name] == 1}
+    return found
+
+
+def _by_name(key: _Key) -> _Key:
+    return posixpath.basename(key[0]), key[1], key[2]
+
+
+def _skipped(pack: Pack) -> dict[_Key, str]:
+    file = pack.header.skipped
+    with open(file.open(pack.root), "rb") as stream:
+        content = stream.read()
+    file.confirm(pack.root, checksum(content))
+    return {(e["path"], e["size_bytes"], e["stamp"]): e["reason"] for e in map(json.loads, content.splitlines())}
+
+
+def _count_relabelled(pack: Pack, paths: list[str], listing: Listing, same_pixels: dict[int, int]) -> int:
+    """Items with the same pixels but another path, split or label. Rows that share an image are compared as a set."""
+    old = [paths, [split.name for split in pack.header.splits for _ in range(split.samples)]]
+    old += [_comparable(read_labels(pack, n, range(len(paths))), f.kind) for n, f in enumerate(pack.header.fields)]
+    new = [[item.path for item in listing.items], [item.split for item in listing.items]]
+    new += [_comparable(labels.values, labels.field.kind) for labels in listing.labels]
+    rows = Counter(row for i, row in enumerate(zip(*new, strict=True)) if i in same_pixels)
+    return (rows - Counter(zip(*old, strict=True))).total()
+
+
+def _comparable(values: list[Any], kind: str) -> list[Any]:
+    """As stored, and hashable. Bytes make NaN equal to itself."""
+    dtype = {"number": "f8", "vector": "f4", "multi-label": "i8"}.get(kind)
+    return [np.asarray(value, dtype).tobytes() for value in values] if dtype else values
