@@ -112,6 +112,7 @@ def build_options(given: dict[str, Any]) -> "Options":
     from packer.build.run import Options
     from packer.build.skipped import MaxBad
     from packer.labels.choose import LabelOptions
+    from packer.sources.folder import is_pack
     from readers.format.header import read_header
 
     for one, other in (
@@ -124,11 +125,14 @@ def build_options(given: dict[str, Any]) -> "Options":
         if given[one] and given[other]:
             raise click.UsageError(f"Give either --{one} or --{other.replace('_', '-')}, not both.")
     like = read_header(given["like"]) if given["like"] else None
-    recipe = _recipe(given, like.recipe if like else Recipe())
+    mode = read_header(given["source"]).recipe.mode if is_pack(str(given["source"])) else Recipe().mode
+    recipe = _recipe(given, like.recipe if like else Recipe(mode=mode))
     mean, std = (like.statistics.mean, like.statistics.std) if like else (None, None)
     mean, std = NAMED_STATISTICS[given["stats"]] if given["stats"] else (given["mean"] or mean, given["std"] or std)
     if any(values and len(values) > recipe.channels for values in (mean, std)):
-        raise click.UsageError(f"--mode {recipe.mode} has one channel, so it needs one value for --mean and for --std.")
+        raise click.UsageError(
+            f"--mode {recipe.mode} has one channel, but --mean, --std, --stats or --like gives three."
+        )
     return Options(
         recipe=recipe,
         mean=mean and mean * (recipe.channels // len(mean)),

@@ -92,6 +92,7 @@ def test_a_single_wrapper_folder_is_looked_through(raw, out):
         ("train", "val/images/0.png", [-1]),
         ("train", "test/test/0.png", [-1]),
         ("train", "val/b/2024/0.png", [1]),
+        ("train", "test1/0.png", [-1]),
         ("train", "unlabeled/0.png", [-1]),
         ("seg_train/seg_train", "seg_test/seg_test/a/0.png", [0]),
     ],
@@ -112,6 +113,12 @@ def test_an_ambiguous_layout_is_refused(raw, out, names, message):
 def test_classes_that_only_end_like_splits_stay_classes(raw, out):
     names = ["blood_test", "bullet_train", "freight_train"]
     assert build(fill(raw, [f"{name}/0.png" for name in names]), out)["classes"] == names
+
+
+def test_a_folder_of_other_files_is_no_rival_to_the_images(raw, out):
+    (fill(raw, ["images/a/0.png", "images/b/0.png"]) / "meta").mkdir()
+    (raw / "meta/classes.txt").write_text("a")
+    assert build(raw, out)["classes"] == ["a", "b"]
 
 
 def test_a_known_class_is_no_wrapper(packs, raw, out):

@@ -49,6 +49,15 @@ def test_a_table_as_people_save_it_gives_the_same_samples(manifest, out, text):
     assert labelled(out) == EXPECTED
 
 
+def test_bare_ids_without_a_header(manifest, out):
+    build(manifest("007,NA\na b,cat\nc,NA\n"), out, "--path-column", 1)
+    assert labelled(out) == EXPECTED
+
+
+def test_integers_that_hardly_look_like_classes_are_remarked_on(manifest, out):
+    assert "y:number" in build(manifest(column("31", "78", "9")), out)["notes"][0]
+
+
 def test_jsonl_with_root_and_splits(manifest, raw, out, tmp_path):
     rows = [
         {"file_name": p[4:], "label": c, "split": s}
@@ -108,6 +117,8 @@ def test_each_kind_of_label(manifest, out, cells, label, expected):
         (column("1.5", "(2.5)", "3-"), [], "not a plain number"),
         (column("cat", "cat.", "dog"), [], "'cat' and 'cat.'"),
         (column("", "", ""), [], "is empty"),
+        (column("0", "0,7", "1,7").replace("\ty", "\tlabels"), [], "multi-label"),
+        (column("a", "a rust", "b").replace("\ty", "\tlabels"), [], "multi-label"),
         (column("a;b", "a", "b"), [], "y:KIND"),
         (column("a b", "a", "b"), [], "y:KIND"),
         (column("Cat", "cat", "dog"), [], "'Cat' and 'cat'"),

@@ -305,3 +305,8 @@ def test_real_files_that_a_viewer_shows_alike(data, one, other, least):
         )
         > least
     )
+
+
+def test_gray16_shows_the_background_too():
+    data = encoded(Image.fromarray(np.array([[7, 300]], np.uint16)), transparency=7)
+    assert prepared(data, mode="gray16", codec="raw").ravel().tolist() == [65535, 300]

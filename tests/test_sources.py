@@ -176,3 +176,14 @@ def test_a_pack_can_be_packed_again(packs, out, codec):
     assert all(torch.equal(one[0], other[0]) for one, other in zip(ours, original, strict=True))
     build(packs[codec], out, "--size", 16, "--overwrite")
     assert psnr(hwc(LMDBDataset(out)[0][0]), picture().crop((8, 0, 56, 48)).resize((16, 16))) > 25
+
+
+def test_a_grey_pack_stays_grey(source, out, tmp_path):
+    build(source, tmp_path / "grey", "--mode", "gray16")
+    assert build(tmp_path / "grey", out)["recipe"]["mode"] == "gray16"
+
+
+def test_utf8_names_in_a_zip_that_does_not_flag_them(out, tmp_path):
+    path = archive(tmp_path / "a.zip", {"XXt/0.png": png(0), "z/0.png": png(1)})
+    path.write_bytes(path.read_bytes().replace(b"XXt/", "\u00e9t/".encode()))
+    assert build(path, out)["classes"] == ["z", "\u00e9t"]

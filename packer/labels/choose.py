@@ -62,9 +62,9 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
             raise BuildError(
                 f"The label {name!r} of {source.items[error.position].path}, "
                 f"{str(column.values[error.position])[:80]!r}, {error}. "
-                f"Mend it, or give its kind with --label {name}:KIND."
+                f"Mend it, or choose another kind with --label {name}:KIND."
             ) from None
-        notes += _notes(chosen[-1].field, column, source.kind)
+        notes += _notes(chosen[-1], column, source.kind)
     if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
         raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
     if unused := [name for name in source.columns if name not in wanted]:
@@ -124,6 +124,8 @@ def _class_ids(
         raise BuildError(
             f"--classes or --like has no class {', '.join(map(repr, unknown[:10]))}. "
             f"It has: {', '.join(map(repr, classes[:10]))}{', ...' * (len(classes) > 10)}."
+            + " Integer labels count from 0."
+            * all_integers
         )
     if all_integers:
         if odd := [value for value, number in integers.items() if not NO_LABEL <= number <= _MAX_CLASS_ID]:
@@ -146,10 +148,18 @@ def _class_ids(
     return tuple(sorted(used)), {value: i for i, value in enumerate(sorted(used))}
 
 
-def _notes(field: Field, column: Column, source_kind: str) -> list[str]:
-    notes = []
+def _notes(labels: Labels, column: Column, source_kind: str) -> list[str]:
+    field, notes = labels.field, []
+    if field.kind == "class" and not column.classes:
+        used = set(labels.values)
+        if unused := len(field.classes) - len(used - {NO_LABEL}):
+            notes.append(
+                f"Class ids of {field.name!r} that no item has: {unused:,} of {len(field.classes):,}. If it is a "
+                f"quantity or a code, pass --label {field.name}:number or {field.name}:text."
+            )
     stored = {"class": "-1", "number": "NaN", "vector": "NaN", "text": "an empty text"}.get(field.kind)
-    if stored and not column.classes and (missing := sum(map(cells.is_missing, column.values))):
+    missing = labels.values.count(NO_LABEL) if field.kind == "class" else sum(map(cells.is_missing, column.values))
+    if stored and not column.classes and missing:
         notes.append(f"Items without a value for {field.name!r}, which get {stored}: {missing:,}")
     renumbered = [(i, c) for i, c in enumerate(field.classes) if c.isdecimal() and int(c) != i]
     if (

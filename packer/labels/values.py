@@ -45,6 +45,10 @@ def guess_kind(name: str, values: Sequence[Any]) -> str:
     if column_key(name) == "tags":
         return "multi-label"
     texts = {str(value).strip(): i for i, value in reversed(present)}
+    if column_key(name) in ("labels", "classes"):
+        for text, position in texts.items():
+            if len(words := re.split(r"[\s,]+", text)) > 1 and ("," in text or any(word in texts for word in words)):
+                raise BadValue(position, "could be class or multi-label")
     numeric = [text for text in map(_plain, texts) if _NUMBER.fullmatch(text)]
     if any(as_integer(text) is None for text in numeric) and 2 * len(numeric) >= len(texts):
         return "number"

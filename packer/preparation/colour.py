@@ -72,7 +72,11 @@ def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
 
 def to_gray16(image: Image.Image, recipe: Recipe) -> Array:
     """uint16 [H, W, 1] from a 16-bit or float greyscale image. Without --range, 16-bit values stay as they are."""
-    return rescale(np.asarray(image), 1 if image.mode == "F" else 65535, recipe.range, np.uint16)[..., None]
+    values = np.asarray(image)
+    pixels = rescale(values, 1 if image.mode == "F" else 65535, recipe.range, np.uint16)[..., None]
+    if (clear := image.info.get("transparency")) is not None:
+        pixels[values == clear] = to_mode(np.array([[recipe.background]], np.uint8), "gray16").item()
+    return pixels
 
 
 def to_mode(pixels: Array, mode: str) -> Array:

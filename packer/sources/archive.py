@@ -18,6 +18,7 @@ from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is
 from packer.sources.sidecars import SIDECAR_SUFFIXES, Sidecars
 from packer.sources.source import Column, Item, Request, Source, kept_open
 from packer.sources.splits import splits_of_shards
+from packer.sources.table import TABLE_SUFFIXES
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
@@ -32,6 +33,7 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
     paths = [request.path / name for name in names]
     images: list[Entry] = []
     folders: set[str] = set()
+    tables: list[str] = []
     beside: list[tuple[str, bytes, int]] = []
     for number, path in enumerate(paths):
         try:
@@ -46,6 +48,8 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
                     names_no_type(lower) and starts_as_image(read(SIGNATURE_BYTES))
                 ):
                     images.append((inner, size_bytes, stamp, (number, *place)))
+                elif lower.endswith(TABLE_SUFFIXES):
+                    tables.append(inner)
                 elif lower.endswith(SIDECAR_SUFFIXES) and size_bytes <= _MAX_SIDECAR_BYTES:
                     beside.append((inner, read(size_bytes), number))
         except _DAMAGED as error:
@@ -83,7 +87,7 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
         labels=labels or sidecars.labels(),
         read=partial(_read, archives),
         sequential=True,
-        notes=notes,
+        notes=notes + [f"Not read: {', '.join(tables[:5])}. To use a manifest, unpack the archive."] * bool(tables),
     )
 
 
@@ -92,7 +96,11 @@ def _is_zip(path: Path) -> bool:
 
 
 def _zip_members(path: Path) -> Iterator[_Member]:
-    with zipfile.ZipFile(path) as archive:
+    try:  # Info-ZIP and macOS write UTF-8 names without saying so
+        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        archive = zipfile.ZipFile(path)
+    with archive:
         for info in archive.infolist():
             if info.flag_bits & 1 or info.compress_type not in (0, 8, 12, 14):
                 raise BuildError(f"{path} is encrypted, or uses a rare compression. Unpack it first.")

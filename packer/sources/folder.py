@@ -33,7 +33,7 @@ def open_folder(request: Request, tree: Folder) -> Source:
         notes.append(f"Files such as {beside[0]} lie beside the images. For captions, pass --label txt.")
     notes += [f"Files ignored for not being images: {len(others):,}, such as {others[0]}"] if others else []
     if tables := [path for path in others if path.lower().endswith(TABLE_SUFFIXES)]:
-        notes.append(f"If {tables[0]} lists the labels, give that file as the source.")
+        notes.append(f"Not read: {', '.join(tables[:5])}. To use a manifest's labels, give that file as the source.")
     return Source(
         kind="folder",
         items=items,

@@ -75,9 +75,11 @@ def _splits(folder: Folder) -> dict[str, Folder]:
 
 def _only_child(folder: Folder, classes: Collection[str]) -> Folder | None:
     """The folder's one entry, unless that is a class."""
-    if folder.images or len(folder.children) != 1:
+    # A folder of other files, such as meta/ beside images/, is no rival.
+    children = {name: child for name, child in folder.children.items() if child.count() or not child.other_files()}
+    if folder.images or len(children) != 1:
         return None
-    [(name, inner)] = folder.children.items()
+    [(name, inner)] = children.items()
     return None if name.casefold() in map(str.casefold, classes) else inner
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from packer.errors import BuildError
 
-_AROUND = r"(\w+[-_ ])?({})([-_ ]?(set|data|images|imgs|\d{{4}}))?"
+_AROUND = r"(\w+[-_ ])?({})([-_ ]?(set|data|images|imgs|\d{{1,4}}))?"
 _TRAINING = re.compile(_AROUND.format("train(ing)?"), re.IGNORECASE)
 _HELD_OUT = re.compile(_AROUND.format("val(id|idation|idate)?|dev|test(ing)?|eval(uation)?|holdout"), re.IGNORECASE)
 _OTHER = re.compile(_AROUND.format("unlabell?ed|extra|pred(iction)?s?|trainval|query|gallery"), re.IGNORECASE)

@@ -61,9 +61,16 @@ def _find_header(path: Path, head: list[str], path_names: Collection[str]) -> tu
     """The separator, the number of lines before the data, and the column names: 1, 2, ... if there are none."""
     if any("\0" in line for line in head):
         raise UnicodeDecodeError("utf-8", b"", 0, 0, "")
-    found = [header for separator in _SEPARATORS for header in islice(_headers(head, separator, path_names), 1)]
+    names = [name for name in path_names if not name.isdecimal()]
+    found = [header for separator in _SEPARATORS for header in islice(_headers(head, separator, names), 1)]
+    if not found and not names:  # the user numbered the column, so there is no header
+        first = [line for line in head if line.strip()][:1]
+        widths = {separator: len(next(_rows(first, separator), [])) for separator in _SEPARATORS}
+        found = [(separator, 0, [str(i + 1) for i in range(width)]) for separator, width in widths.items() if width]
     if not found:
-        raise BuildError(f"{path} has no column of image paths that can be recognised. Name it with --path-column.")
+        raise BuildError(
+            f"{path} has no column of image paths that can be recognised. Give its name or number with --path-column."
+        )
     # A title or a file name may hold spaces, so the space separates only if nothing else does.
     return max(
         found, key=lambda header: (header[0] != " " and len(header[2]) > 1, not header[2][0].isdigit(), len(header[2]))

@@ -1,0 +1,82 @@
+"""How building, opening, reading and updating grow with the number of samples."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import torch
+from torch.utils.data import DataLoader, get_worker_info
+
+from benchmark.inputs import Inputs, Results, packer
+from packer.build import plan
+from packer.cli import main
+from readers import LMDBDataset
+
+_READ_UNDER_LIMIT = """
+import resource, sys, torch
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+from readers import LMDBDataset, Loader
+dataset = LMDBDataset(sys.argv[1])
+for loader in Loader(dataset, shuffle=True), torch.utils.data.DataLoader(dataset, 256, True, num_workers=2):
+    assert sorted(target for _, targets in loader for target in targets.tolist()) == dataset.targets
+"""
+
+
+def run(inputs: Inputs) -> Results:
+    out = inputs.work / "out"
+    if inputs.wants("thumbnails"):
+        for count in (100_000, 1_000_000):
+            source, count = inputs.folder("thumbnails", count)
+            shutil.rmtree(out, ignore_errors=True)
+            yield f"{count:,} thumbnails", {**_build(source, out), "open, ms": _open_ms(out), **_worker_memory(out)}
+    if inputs.wants("shards"):
+        shutil.rmtree(out, ignore_errors=True)
+        with mock.patch.multiple(plan, _WANTED_SHARDS=2000, _MIN_SECONDS=0):
+            main(["build", str(inputs.folder("thumbnails", 10_000)[0]), str(out), "--json"], standalone_mode=False)
+        subprocess.run([sys.executable, "-c", _READ_UNDER_LIMIT, out], check=True)
+        yield "read correctly under ulimit -n 256", {"shards": len(list(out.glob("*.mdb")))}
+    if inputs.wants("update"):
+        yield "update after 1% of web photos changed", _update(inputs, out)
+
+
+def _build(source: Path, out: Path) -> dict[str, float]:
+    """A fresh interpreter reports the peak, since a child of this one would start with torch's memory counted."""
+    code = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+    code += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    started = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", code, sys.executable, "-m", "packer", "build", source, out])
+    return {"build, s": time.perf_counter() - started, "peak, MB": int(peak) * 1024 / 1e6}
+
+
+def _open_ms(pack: Path) -> float:
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        LMDBDataset(pack)[-1]
+        times.append(time.perf_counter() - started)
+    return sorted(times)[1] * 1e3
+
+
+def _private_mb(samples: list) -> torch.Tensor:
+    return torch.tensor([get_worker_info().id, psutil.Process().memory_full_info().uss / 1e6])
+
+
+def _worker_memory(pack: Path) -> dict[str, float]:
+    loader = DataLoader(LMDBDataset(pack), 4096, True, num_workers=2, collate_fn=_private_mb)
+    sizes = [megabytes.item() for worker, megabytes in loader if worker == 0]
+    return {"worker after 3 batches, MB": sizes[2], "at the end, MB": sizes[-2]}
+
+
+def _update(inputs: Inputs, out: Path) -> dict[str, float]:
+    source, _ = inputs.folder("web", 60_000)
+    shutil.rmtree(out, ignore_errors=True)
+    full = packer("build", source, out, "--size", 224)
+    for path in sorted(source.glob("*/*.jpg"))[::100]:
+        os.replace(shutil.copyfile(path, path.with_suffix(".new")), path)
+    again = packer("update", out)
+    return {"build, s": full, "update, s": again, "%": 100 * again / full}
