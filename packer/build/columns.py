@@ -1,12 +1,14 @@
 """Items, the workers' receipts and what an update keeps, to the index's columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from packer.build.listing import Listing
-from packer.build.task import ROW, Receipt
+from packer.build.task import Receipt
+from packer.sources.source import Item
 from readers.format.fields import label_columns
 from readers.format.files import File
 from readers.format.header import Split
@@ -25,35 +27,56 @@ class Kept:
     next_shard_number: int = 0
 
 
-def index_columns(
-    listing: Listing, kept: Kept, fresh: Sequence[int], receipts: Sequence[Receipt]
-) -> tuple[dict[str, Array], tuple[Split, ...]]:
+class Index:
     """`fresh` are the positions of the items that `receipts` hold, in the order of both."""
-    positions = np.array([*kept.positions, *fresh])
-    records, origins = np.empty(len(positions), RECORD), np.empty(len(positions), ORIGIN)
-    start = len(kept.positions)
-    records[:start], origins[:start] = kept.records, kept.origins
-    for shard, receipt in enumerate(receipts, len(kept.shards)):
-        rows = dict(zip(ROW, receipt.rows.T, strict=True))
-        run = slice(start, start := start + len(receipt.rows))
-        records["shard"][run] = shard
-        records["key"][run] = np.arange(len(receipt.rows))
-        for name in ("offset", "length", "height", "width", "checksum"):
-            records[name][run] = rows[name]
-        origins["height"][run], origins["width"][run] = rows["source_height"], rows["source_width"]
-        origins["changes"][run] = rows["changes"]
 
-    # Samples are in the source's order within each split, whichever order they were read in.
-    ranks = listing.splits
-    split_ranks = np.fromiter((ranks[item.split] for item in listing.items), np.int32)[positions]
-    if kept.positions or listing.source.sequential:
-        order = np.lexsort((positions, split_ranks))
-        records, origins, fresh = records[order], origins[order], positions[order].tolist()
-    items = [listing.items[i] for i in fresh]
-    origins["size_bytes"] = [item.size_bytes for item in items]
-    origins["stamp"] = [item.stamp for item in items]
-    columns = {"records": records, "origins": origins, **Ragged.of_texts([i.path for i in items]).columns("paths")}
-    for number, labels in enumerate(listing.labels):
-        columns |= label_columns(labels.field, number, [labels.values[i] for i in fresh])
-    counts = np.bincount(split_ranks, minlength=len(ranks)).tolist()
-    return columns, tuple(Split(name, count) for name, count in zip(ranks, counts, strict=True) if count)
+    def __init__(self, listing: Listing, kept: Kept, fresh: Sequence[int], receipts: Sequence[Receipt]) -> None:
+        self._listing, self._kept, self._receipts = listing, kept, receipts
+        positions = np.fromiter(chain(kept.positions, fresh), np.int64)
+        ranks = np.fromiter((listing.splits[item.split] for item in listing.items), np.int32)[positions]
+        counts = np.bincount(ranks, minlength=len(listing.splits)).tolist()
+        self.splits = tuple(Split(name, count) for name, count in zip(listing.splits, counts, strict=True) if count)
+        # Samples are in the source's order within each split, whichever order they were read in.
+        self._order = np.lexsort((positions, ranks)) if kept.positions or listing.source.sequential else slice(None)
+        self._positions = fresh if isinstance(self._order, slice) else positions[self._order].tolist()
+
+    def columns(self) -> Iterator[tuple[str, Array]]:
+        """One at a time, so that each can be written and freed before the next is made."""
+        yield "records", self._records()
+        yield "origins", self._origins()
+        yield from Ragged.of_texts(item.path for item in self._items()).columns("paths").items()
+        for number, labels in enumerate(self._listing.labels):
+            yield from label_columns(labels.field, number, [labels.values[i] for i in self._positions]).items()
+
+    def _items(self) -> Iterator[Item]:
+        return map(self._listing.items.__getitem__, self._positions)
+
+    def _records(self) -> Array:
+        records, parts = self._after(self._kept.records)
+        for shard, (part, rows) in enumerate(parts, len(self._kept.shards)):
+            part["shard"], part["key"] = shard, np.arange(len(rows))
+            for name in ("offset", "length", "height", "width", "checksum"):
+                part[name] = rows[name]
+        return records[self._order]
+
+    def _origins(self) -> Array:
+        origins, parts = self._after(self._kept.origins)
+        for part, rows in parts:
+            part["height"], part["width"], part["changes"] = (
+                rows["source_height"],
+                rows["source_width"],
+                rows["changes"],
+            )
+        origins = origins[self._order]
+        origins["size_bytes"] = np.fromiter((item.size_bytes for item in self._items()), np.int64)
+        origins["stamp"] = np.fromiter((item.stamp for item in self._items()), np.int64)
+        return origins
+
+    def _after(self, kept: Array) -> tuple[Array, list[tuple[Array, Array]]]:
+        """A column that starts with `kept`, and for each receipt its part of the rest, with its rows."""
+        rows = [receipt.rows for receipt in self._receipts]
+        column = np.empty(len(self._positions), kept.dtype)
+        column[: len(kept)] = kept
+        return column, list(
+            zip(np.split(column[len(kept) :], np.cumsum(list(map(len, rows)), dtype=int)), rows, strict=False)
+        )

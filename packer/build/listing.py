@@ -1,5 +1,6 @@
 """All that a build knows before it touches a pixel: the items, their labels, and the order in which to read them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -56,7 +57,7 @@ class Listing:
     source: Source
     items: list[Item]  # in the source's order, as are the labels' values
     labels: list[Labels]
-    to_read: list[int]  # positions in `items`, split by split
+    to_read: Sequence[int]  # positions in `items`, split by split
     splits: dict[str, int]  # each one's place in the pack
     notes: list[str]
 
@@ -86,11 +87,12 @@ def make_listing(selection: Selection, out: Path) -> Listing:
         classes = _first_classes(labels)
         class_ids = classes.values if classes else [0] * len(items)
         items = hold_out(items, class_ids, val_fraction, earlier_sides(request.out, val_fraction))
-    to_read, ranks = list(range(len(items))), _ranks(items)
+    ranks = _ranks(items)
+    to_read: Sequence[int] = range(len(items))
     if source.sequential:
-        to_read.sort(key=lambda i: items[i].where)
+        to_read = sorted(to_read, key=lambda i: items[i].where)
     if len(ranks) > 1:
-        to_read.sort(key=lambda i: ranks[items[i].split])
+        to_read = sorted(to_read, key=lambda i: ranks[items[i].split])
     return Listing(source=source, items=items, labels=labels, to_read=to_read, splits=ranks, notes=source.notes + notes)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from packer.build import output
-from packer.build.columns import Kept, index_columns
+from packer.build.columns import Index, Kept
 from packer.build.listing import Listing, Selection, make_listing
 from packer.build.skipped import MaxBad, encode_skipped, too_many_bad
 from packer.build.work import Progress, Work
@@ -19,6 +19,7 @@ from packer.sources.source import Item
 from packer.sources.splits import is_training
 from readers.format.header import UNFINISHED_NAME, Header
 from readers.format.index import Change, encode_column
+from readers.format.pack import Pack
 from readers.format.recipe import Recipe, Statistics
 
 _STATISTICS_SAMPLE = 2_000
@@ -80,21 +81,21 @@ def assemble(out: Path, listing: Listing, kept: Kept, options: Options, progress
     fresh = [i for i in to_read if i not in bad] if bad else to_read
     receipts = [receipt for _, receipt in written if receipt.shard]
     training = [receipt for run, receipt in written if receipt.shard and is_training(items[run.start].split)]
-    columns, splits = index_columns(listing, kept, fresh, receipts)
+    index = Index(listing, kept, fresh, receipts)
     header = Header(
         recipe=recipe,
         statistics=statistics or _statistics((r.sums for r in training or receipts), options),
         source={"kind": listing.source.kind, **options.selection.remembered()},
-        splits=splits,
+        splits=index.splits,
         fields=tuple(labels.field for labels in listing.labels),
         skipped_count=len(bad),
         skipped=output.add_file(out, "skipped", ".jsonl", skipped),
-        index={name: output.add_file(out, f"index-{name}", ".npy", encode_column(c)) for name, c in columns.items()},
+        index={name: output.add_file(out, f"index-{name}", ".npy", encode_column(c)) for name, c in index.columns()},
         shards=(*kept.shards, *(receipt.shard for receipt in receipts if receipt.shard)),
     )
     output.publish(out, header)
     resumed = sum(len(receipt.rows) for receipt in receipts if receipt.reused)
-    records, origins = columns["records"], columns["origins"]
+    records, origins = map(Pack(out, header).column, ("records", "origins"))
     return Summary(
         out=out,
         header=header,

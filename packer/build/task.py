@@ -16,11 +16,14 @@ from packer.preparation.sample import Sample, prepare_sample
 from packer.preparation.statistics import PixelSums, Sums
 from readers.format.files import File, checksum
 from readers.format.header import UNFINISHED_NAME, VERSION
-from readers.format.index import Array
+from readers.format.index import RECORD, Array
 from readers.format.recipe import Recipe, Statistics
 from readers.format.shard import write_shard
 
-ROW = ("offset", "length", "checksum", "height", "width", "source_height", "source_width", "changes")
+ROW = np.dtype(
+    [(name, RECORD[name]) for name in ("offset", "length", "checksum", "height", "width")]
+    + [("source_height", "<u4"), ("source_width", "<u4"), ("changes", "<u2")]
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +50,7 @@ class Task:
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
     shard: File | None  # None if every item was bad
-    rows: Array  # uint64 [samples, len(ROW)]
+    rows: Array  # a ROW for each sample
     bad: dict[int, str]  # an item's position in the task, and the reason
     sums: Sums
     cut_share_total: float
@@ -135,4 +138,4 @@ def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
 
 
 def _table(rows: list[tuple[int, ...]]) -> Array:
-    return np.array(rows, np.uint64).reshape(-1, len(ROW))
+    return np.array(list(map(tuple, rows)), ROW)

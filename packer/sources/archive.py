@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.errors import BadFile, BuildError
-from packer.sources.layout import Entry, Folder, arrange
+from packer.sources.layout import Folder, arrange
 from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is_litter, names_no_type, starts_as_image
 from packer.sources.sidecars import SIDECAR_SUFFIXES, Sidecars
 from packer.sources.source import Column, Item, Request, Source, kept_open
@@ -31,7 +31,7 @@ _Member = tuple[str, int, int, tuple[int, ...], Callable[[int], bytes]]
 def open_archives(request: Request, names: Sequence[str]) -> Source:
     """`names` are relative to the source, or [""] if the source is the one archive."""
     paths = [request.path / name for name in names]
-    images: list[Entry] = []
+    images: list[Item] = []
     folders: set[str] = set()
     tables: list[str] = []
     beside: list[tuple[str, bytes, int]] = []
@@ -47,7 +47,7 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
                 elif lower.endswith(IMAGE_SUFFIXES) or (
                     names_no_type(lower) and starts_as_image(read(SIGNATURE_BYTES))
                 ):
-                    images.append((inner, size_bytes, stamp, (number, *place)))
+                    images.append(Item(inner, size_bytes, stamp, (number, *place)))
                 elif lower.endswith(TABLE_SUFFIXES):
                     tables.append(inner)
                 elif lower.endswith(SIDECAR_SUFFIXES) and size_bytes <= _MAX_SIDECAR_BYTES:
@@ -59,12 +59,12 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
             f"{request.path} holds no images. If it holds further archives or a manifest, unpack it first."
         )
 
-    sidecars, items = Sidecars(request), [Item(*image) for image in images]
+    sidecars, items = Sidecars(request), images
     belonging = set(sidecars.among([entry[0] for entry in beside], items))
     is_webdataset = 2 * sum(entry[0] in belonging for entry in beside) > len(items)
     has_own_labels = is_webdataset and (
         any(entry[0].lower().endswith(".cls") for entry in beside)
-        or len({posixpath.dirname(i[0]) for i in images}) == 1
+        or len({posixpath.dirname(i.path) for i in images}) == 1
     )
     columns: dict[str, Column] = {}
     notes: list[str] = []
@@ -166,7 +166,7 @@ def _open_binary(path: str) -> Any:
     return open(path, "rb")
 
 
-def _tree(images: Sequence[Entry], folders: set[str]) -> Folder:
+def _tree(images: Sequence[Item], folders: set[str]) -> Folder:
     found = {"": Folder("")}
 
     def folder(path: str) -> Folder:
@@ -175,8 +175,8 @@ def _tree(images: Sequence[Entry], folders: set[str]) -> Folder:
             found[path] = folder(parent).children[name] = Folder(f"{path}/")
         return found[path]
 
-    for path in sorted(folders | {posixpath.dirname(image[0]) for image in images}, key=lambda path: path.split("/")):
+    for path in sorted(folders | {posixpath.dirname(image.path) for image in images}, key=lambda path: path.split("/")):
         folder(path)
     for image in sorted(images):
-        found[posixpath.dirname(image[0])].images.append(image)
+        found[posixpath.dirname(image.path)].images.append(image)
     return found[""]

@@ -10,7 +10,7 @@ from packer.errors import BadFile, BuildError
 from packer.sources.layout import Folder, arrange
 from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is_litter, names_no_type, starts_as_image
 from packer.sources.sidecars import Sidecars
-from packer.sources.source import Request, Source
+from packer.sources.source import Item, Request, Source
 from packer.sources.table import TABLE_SUFFIXES
 from readers.format.files import LISTED_NAME
 from readers.format.header import HEADER_NAME, UNFINISHED_NAME
@@ -92,7 +92,7 @@ def _scan(directory: str, prefix: str, ancestors: frozenset[tuple[int, int]]) ->
                 folder.children[entry.name] = _scan(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
         elif name.endswith(IMAGE_SUFFIXES) or (names_no_type(name) and entry.is_file() and _is_image(entry.path)):
             size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else 0
-            folder.images.append((prefix + entry.name, size_bytes, status.st_mtime_ns, None))
+            folder.images.append(Item(prefix + entry.name, size_bytes, status.st_mtime_ns))
         else:
             folder.others.append(prefix + entry.name)
     return folder

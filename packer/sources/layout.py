@@ -3,21 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from packer.errors import BuildError
 from packer.sources.names import spelling_key
 from packer.sources.source import Column, Item
 from packer.sources.splits import are_splits, is_training
 
-# An Item's path, size, stamp and `where`
-Entry = tuple[str, int, int, Any]
-
 
 @dataclass
 class Folder:
     prefix: str  # the path from the source, ending in a slash
-    images: list[Entry] = field(default_factory=list)  # by name
+    images: list[Item] = field(default_factory=list)  # by name
     children: dict[str, "Folder"] = field(default_factory=dict)  # by name
     others: list[str] = field(default_factory=list)  # the paths of the remaining files
 
@@ -33,7 +29,9 @@ class Folder:
     def items(self, split: str) -> list[Item]:
         # ImageFolder's order: by directory path, then by file name.
         folders = sorted(self.walk(), key=lambda folder: folder.prefix[:-1])
-        return [Item(*image, split) for folder in folders for image in folder.images]
+        for folder in folders if split else ():  # in place, so that a million items are never held twice
+            folder.images = [image._replace(split=split) for image in folder.images]
+        return [image for folder in folders for image in folder.images]
 
 
 def arrange(root: Path, top: Folder, known_classes: Collection[str]) -> tuple[list[Item], dict[str, Column], list[str]]:
@@ -121,4 +119,4 @@ def _leave_out_loose(root: Path, folder: Folder) -> list[str]:
             f"({', '.join(list(folder.children)[:5])}), so it is neither flat nor sorted into classes. "
             "Move the loose images into class folders, or the folders away."
         )
-    return [f"Ignored {loose:,} images outside the class folders, such as {folder.images[0][0]}"] if loose else []
+    return [f"Ignored {loose:,} images outside the class folders, such as {folder.images[0].path}"] if loose else []

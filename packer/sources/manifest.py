@@ -12,7 +12,6 @@ from typing import Any
 from packer.errors import BadFile, BuildError
 from packer.labels.naming import find_column, take_splits
 from packer.sources.folder import read_file, scan
-from packer.sources.layout import Entry
 from packer.sources.names import IMAGE_SUFFIXES, column_key, spelling_key
 from packer.sources.source import Column, Item, Request, Source
 from packer.sources.table import Table, read_table
@@ -60,7 +59,7 @@ def open_manifest(request: Request) -> Source:
             "Give the images' folder with --root, or the right column with --path-column."
         )
     items = [
-        Item(*entry, split)
+        entry._replace(split=split)
         if entry
         else Item(path, 0, 0, f"no such file in {root}" if path else "no file named", split)
         for path, entry, split in zip(paths, entries, splits, strict=True)
@@ -105,45 +104,47 @@ class _Files:
 
     def __init__(self, root: Path, out: Path) -> None:
         self._root, self._out = root, out
-        self.by_path: dict[str, Entry] | None = None
-        self._by_name: defaultdict[str, list[Entry]] = defaultdict(list)
+        self.by_path: dict[str, Item] | None = None
+        self._by_name: defaultdict[str, list[Item]] = defaultdict(list)
 
-    def find_all(self, paths: Sequence[str], splits: Sequence[str]) -> list[Entry | None]:
+    def find_all(self, paths: Sequence[str], splits: Sequence[str]) -> list[Item | None]:
         found = list(map(self._exact, paths))
         # If some rows are relative to the root, all are: a namesake in another folder is not the missing file.
         anywhere = not any(found) and not any(self.matches(path, anywhere=False) for path in paths)
         for i, (path, split) in enumerate(zip(paths, splits, strict=True)):
             if not found[i] and (matches := self.matches(path, anywhere)):
-                matches = [m for m in matches if split.casefold() in m[0].casefold().split("/")[:-1]] or matches
+                matches = [m for m in matches if split.casefold() in m.path.casefold().split("/")[:-1]] or matches
                 if len(matches) > 1:
                     raise BuildError(
-                        f"The row for {path!r} could mean {matches[0][0]} or {matches[1][0]}. "
+                        f"The row for {path!r} could mean {matches[0].path} or {matches[1].path}. "
                         "Give its full path, or the one folder with --root."
                     )
                 found[i] = matches[0]
         return found
 
-    def matches(self, path: str, anywhere: bool = True) -> list[Entry]:
+    def matches(self, path: str, anywhere: bool = True) -> list[Item]:
         if entry := self._exact(path):
             return [entry]
         if not self._by_name and self.by_path:
             for entry in self.by_path.values():
-                name = spelling_key(posixpath.basename(entry[0]))
+                name = spelling_key(posixpath.basename(entry.path))
                 for key in {name, posixpath.splitext(name)[0]}:
                     self._by_name[key].append(entry)
         wanted = f"/{spelling_key(path)}"
         return [
             entry
             for entry in self._by_name.get(posixpath.basename(wanted), ())
-            for whole in [f"/{spelling_key(entry[0])}"]
+            for whole in [f"/{spelling_key(entry.path)}"]
             if any(
                 form.endswith(wanted) if anywhere else form == wanted for form in (whole, posixpath.splitext(whole)[0])
             )
         ]
 
-    def _exact(self, path: str) -> Entry | None:
+    def _exact(self, path: str) -> Item | None:
         if self.by_path is None and not (os.path.isabs(path) or path.startswith("../")):
-            self.by_path = {entry[0]: entry for folder in scan(self._root, self._out).walk() for entry in folder.images}
+            self.by_path = {
+                entry.path: entry for folder in scan(self._root, self._out).walk() for entry in folder.images
+            }
         if entry := (self.by_path or {}).get(path):
             return entry
         try:  # outside the root, or with a name that does not say that it is an image
@@ -152,4 +153,4 @@ class _Files:
             raise
         except (OSError, ValueError):
             return None
-        return (path, status.st_size, status.st_mtime_ns, None) if stat.S_ISREG(status.st_mode) else None
+        return Item(path, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None

@@ -5,7 +5,7 @@ import io
 import mmap
 import os
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -52,7 +52,7 @@ class Ragged:
     data: Array
 
     @classmethod
-    def of_texts(cls, texts: Sequence[str]) -> "Ragged":
+    def of_texts(cls, texts: Iterable[str]) -> "Ragged":
         data, bounds = bytearray(), array("q", [0])
         for text in texts:
             data += text.encode("utf-8", "surrogateescape")

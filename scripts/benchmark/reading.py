@@ -27,7 +27,12 @@ def run(inputs: Inputs) -> Results:
         cat = ["sh", "-c", 'cat "$0"/* >/dev/null', str(pack)]
         gigabytes = sum(path.stat().st_size for path in pack.iterdir()) / 1e9
         ours, floor = zip(*((packer("verify", pack), seconds_of(cat)) for _ in range(_ROUNDS)), strict=True)
-        yield "verify, warm (GB/s)", {"packer": gigabytes / min(ours), "cat": gigabytes / min(floor)}
+        pinned = ["taskset", "-c", "0", sys.executable, "-m", "packer", "verify", str(pack)]
+        alone = min(seconds_of(pinned) for _ in range(_ROUNDS))
+        yield (
+            "verify, warm (GB/s)",
+            {"packer": gigabytes / min(ours), "on one core": gigabytes / alone, "cat": gigabytes / min(floor)},
+        )
     if inputs.wants("--help"):
         click = [sys.executable, "-c", "import click"]
         ours, floor = zip(*((packer("--help"), seconds_of(click)) for _ in range(_ROUNDS)), strict=True)
