@@ -1,7 +1,6 @@
 """How a pack's source differs from the pack."""
 
 import json
-import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +11,10 @@ import numpy as np
 
 from packer.build.listing import Listing, Selection, make_listing
 from packer.errors import BuildError
+from packer.sources.moves import Key, find_moves, keys_of
 from readers.format.fields import read_labels
 from readers.format.files import checksum
 from readers.format.pack import Pack
-
-# An item's path, size and stamp
-_Key = tuple[str, int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +33,8 @@ def find_changes(pack: Pack, source: Path | None = None, root: Path | None = Non
         if path and not path.exists():
             raise BuildError(f"The source {path} is gone. Mount it, or give its new place to `packer update --source`.")
     listing = make_listing(selection, pack.root)
-    origins = pack.column("origins")
-    paths = pack.ragged("paths").texts()
-    old = list(zip(paths, origins["size_bytes"].tolist(), origins["stamp"].tolist(), strict=True))
+    old = keys_of(pack)
+    paths = [key[0] for key in old]
     new = [item[:3] for item in listing.items]
     same_pixels = _match(old, new, are_files=listing.source.kind in ("folder", "manifest"))
 
@@ -57,29 +53,18 @@ def find_changes(pack: Pack, source: Path | None = None, root: Path | None = Non
     return Changes(selection=selection, listing=listing, same_pixels=same_pixels, still_bad=still_bad, counts=counts)
 
 
-def _match(old: Sequence[_Key], new: Sequence[Any], *, are_files: bool) -> dict[int, int]:
+def _match(old: Sequence[Key], new: Sequence[Any], *, are_files: bool) -> dict[int, int]:
     samples = {key: sample for sample, key in enumerate(old)}
     if not are_files:  # two members of an archive may share a key, but not their pixels
         for keys in (old, new):
             for key, count in Counter(keys).items():
                 if count > 1:
                     samples.pop(key, None)
-    found = {i: samples[key] for i, key in enumerate(new) if key in samples}
-    if are_files:  # moving a file to another class keeps its name, size and stamp
-        gone = samples.keys() - set(new)
-        names = Counter(map(_by_name, gone))
-        moved = {_by_name(key): samples[key] for key in gone if names[_by_name(key)] == 1}
-        arrived = {i: _by_name(key) for i, key in enumerate(new) if i not in found}
-        names = Counter(arrived.values())
-        found |= {i: moved[name] for i, name in arrived.items() if name in moved and names[name] == 1}
-    return found
+    moves = find_moves(old, new, certain=True) if are_files else {}
+    return {i: samples[known] for i, key in enumerate(new) if (known := moves.get(key, key)) in samples}
 
 
-def _by_name(key: _Key) -> _Key:
-    return posixpath.basename(key[0]), key[1], key[2]
-
-
-def _skipped(pack: Pack) -> dict[_Key, str]:
+def _skipped(pack: Pack) -> dict[Key, str]:
     file = pack.header.skipped
     with open(file.open(pack.root), "rb") as stream:
         content = stream.read()

@@ -45,8 +45,8 @@ def update(root: Path, given: UpdateOptions, progress: Progress) -> Summary:
         removed, samples = changes.counts["removed"], pack.header.samples
         if removed > _MOST_REMOVED * samples and not given.allow_removals:
             raise BuildError(
-                f"This would remove {removed:,} of {samples:,} samples. Is all of {changes.selection.source} mounted? "
-                "If so, pass --allow-removals. The pack is unchanged."
+                f"This would remove {removed:,} of {samples:,} samples. Their files are gone or empty: is all of "
+                f"{changes.selection.source} mounted? If so, pass --allow-removals. The pack is unchanged."
             )
         statistics = None if given.recompute_stats else pack.header.statistics
         options = Options(

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -115,6 +116,39 @@ def test_a_held_out_split_stays(raw, out):
     assert update(out) == {"added": 8}
     assert {path for path in held_out() if "new" not in path} == before
     assert len(held_out()) == 7
+
+
+def test_a_moved_file_keeps_its_side(raw, out):
+    def held_out():
+        val = LMDBDataset(out, "val")
+        return set(map(val.encoded, range(len(val))))
+
+    build(fill(raw, [f"{label}/{i}.png" for label in "ab" for i in range(10)]), out, "--val-fraction", 0.3)
+    before = held_out()
+    (raw / "a").rename(raw / "c")
+    assert update(out) == {"relabelled": 10}
+    assert held_out() == before
+
+
+def test_a_namesake_of_the_same_size_and_time_is_no_moved_file(raw, out, tmp_path):
+    for path in fill(raw, [f"{label}/{i}.bmp" for label in "ab" for i in range(6)]).glob("*/*"):
+        os.utime(path, (1, 1))
+    build(raw, out)
+    (raw / "a/2.bmp").unlink()
+    (raw / "c").mkdir()
+    shutil.copy2(raw / "b/2.bmp", raw / "c")
+    assert update(out) == {"added": 1, "removed": 1}
+    build(raw, tmp_path / "fresh")
+    assert samples(out) == samples(tmp_path / "fresh")
+
+
+def test_numeric_classes_stay_numbers(raw, out):
+    build(fill(raw, ["0/0.png", "1/0.png"]), out, "--numeric-classes")
+    fill(raw, ["10/new.png"])
+    update(out)
+    assert LMDBDataset(out).targets == [0, 1, 10]
+    fill(raw, ["other/x.png"])
+    assert "'other' is none" in run("update", out).stderr
 
 
 def test_an_open_dataset_gets_its_own_samples_or_an_error(pack, raw):

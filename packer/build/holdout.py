@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packer.errors import BuildError
+from packer.sources.moves import find_moves, keys_of
 from packer.sources.source import Item
 from packer.sources.splits import is_training, is_validation
 from readers.format.errors import PackError
@@ -44,13 +45,15 @@ def hold_out(
     ]
 
 
-def earlier_sides(out: Path, fraction: float) -> dict[str, bool]:
-    """Which paths the pack that is being replaced held out, if it did so at the same fraction."""
+def earlier_sides(out: Path, fraction: float, items: Sequence[Item]) -> dict[str, bool]:
+    """Which paths the pack that is being replaced held out, if it did so at the same fraction. Moves count."""
     try:
         pack = Pack(out)
         if pack.header.source.get("val_fraction") != fraction:
             return {}
-        val = pack.split("val")
-        return {pack.path(i): i in val for i in range(pack.header.samples)}
+        val, old = pack.split("val"), keys_of(pack)
     except PackError:
         return {}
+    sides = {key[0]: sample in val for sample, key in enumerate(old)}
+    moves = find_moves(old, [item[:3] for item in items], certain=False)
+    return sides | {key[0]: sides[origin[0]] for key, origin in moves.items()}

@@ -86,7 +86,7 @@ def make_listing(selection: Selection, out: Path) -> Listing:
     if val_fraction:
         classes = _first_classes(labels)
         class_ids = classes.values if classes else [0] * len(items)
-        items = hold_out(items, class_ids, val_fraction, earlier_sides(request.out, val_fraction))
+        items = hold_out(items, class_ids, val_fraction, earlier_sides(request.out, val_fraction, items))
     ranks = _ranks(items)
     to_read: Sequence[int] = range(len(items))
     if source.sequential:

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
@@ -79,6 +80,7 @@ class Workers:
             "initargs": (os.getpid(),),
         }
         options = {"n_jobs": max(2, count), "pre_dispatch": _CLUSTER_TASKS_AHEAD} if self.on_cluster else local
+        warnings.filterwarnings("ignore", ".*adjusting the input task iterator")  # joblib's advice on an interruption
         parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None, **options)
         with _ignoring_ctrl_c():  # which the workers inherit, so that they are quiet even while they start
             return parallel(joblib.delayed(_numbered)(function, task) for task in tasks)

@@ -85,14 +85,17 @@ def _wanted(source: Source, options: LabelOptions) -> dict[str, str | None]:
 def _grown(classes: tuple[str, ...], kind: str, column: Column, numeric: bool) -> tuple[str, ...]:
     lists = cells.name_lists(column.values) if kind == "multi-label" else [cells.names(list(set(column.values)))]
     known = set(map(spelling_key, classes))
-    new = sorted({name for names in lists for name in names if name and spelling_key(name) not in known})
-    integers = [number for name in new if (number := cells.as_integer(name)) is not None]
-    if len(integers) < len(new) or (column.classes and not numeric):
+    named = {name for names in (*lists, column.classes or ()) for name in names if name}
+    new = sorted(name for name in named if spelling_key(name) not in known)
+    integers = {name: number for name in new if (number := cells.as_integer(name)) is not None}
+    if column.classes and not numeric:
         return (*classes, *new)
-    # Integers keep their values.
-    if all(cells.as_integer(name) == i for i, name in enumerate(classes)):
-        return (*classes, *map(str, range(len(classes), min(max(integers, default=0), _MAX_CLASS_ID) + 1)))
-    return (*classes, *new) if any(cells.as_integer(name) is not None for name in classes) else classes
+    if all(cells.as_integer(name) == i for i, name in enumerate(classes)):  # integers keep their values
+        if odd := [name for name in new if name not in integers]:
+            raise BuildError(f"The pack's classes are numbers that keep their values, but {odd[0]!r} is none. Mend it.")
+        return (*classes, *map(str, range(len(classes), min(max(integers.values(), default=0), _MAX_CLASS_ID) + 1)))
+    are_positions = len(integers) == len(new) and all(cells.as_integer(name) is None for name in classes)
+    return classes if are_positions else (*classes, *new)
 
 
 def _with_classes(name: str, kind: str, column: Column, fixed: tuple[str, ...] | None, numeric: bool) -> Labels:
