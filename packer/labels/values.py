@@ -79,6 +79,10 @@ def numbers(values: Sequence[Any]) -> list[float]:
     cells = ["nan" if is_missing(value) else _plain(str(value)) for value in values]
     marks = {re.findall("[.,]", cell)[-1] for cell in cells if re.search("[.,]", cell) and not _is_grouped(cell)}
     decimal = marks.pop() if len(marks) == 1 else None
+    if not marks and any(map(str.isdecimal, cells)):  # 800 beside 1.200
+        for position, cell in enumerate(cells):
+            if "." in cell and _is_grouped(cell):
+                raise BadValue(position, "is not a plain number here: its point could be a thousands separator")
     grouping = {".": ",", ",": "."}.get(decimal or "", "")
     grouped = re.compile(rf"[+-]?[1-9]\d{{0,2}}([ '{grouping}]\d{{3}})+(\{decimal or '.'}\d*)?")
 
