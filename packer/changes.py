@@ -74,7 +74,7 @@ def _skipped(pack: Pack) -> dict[Key, str]:
 
 def _count_relabelled(pack: Pack, paths: list[str], listing: Listing, same_pixels: dict[int, int]) -> int:
     """Items with the same pixels but another path, split or label. Rows that share an image are compared as a set."""
-    old = [paths, [split.name for split in pack.header.splits for _ in range(split.samples)]]
+    old = [paths, pack.split_names()]
     old += [_comparable(read_labels(pack, n, range(len(paths))), f.kind) for n, f in enumerate(pack.header.fields)]
     new = [[item.path for item in listing.items], [item.split for item in listing.items]]
     new += [_comparable(labels.values, labels.field.kind) for labels in listing.labels]

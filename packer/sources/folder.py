@@ -12,10 +12,8 @@ from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is
 from packer.sources.sidecars import Sidecars
 from packer.sources.source import Item, Request, Source
 from packer.sources.table import TABLE_SUFFIXES
-from readers.format.files import LISTED_NAME
+from readers.format.files import LISTED_NAME, READ_FLAGS
 from readers.format.header import HEADER_NAME, UNFINISHED_NAME
-
-_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def open_folder(request: Request, tree: Folder) -> Source:
@@ -56,7 +54,7 @@ def read_file(prefix: str, path: str, size_bytes: int, where: None) -> bytes:
     if not size_bytes:
         raise BadFile("the file is empty" if os.path.isfile(location) else "a broken link, or not a regular file")
     # Knowing the size saves half of the system calls that `open` would spend on a thumbnail.
-    descriptor = os.open(location, _READ_FLAGS)
+    descriptor = os.open(location, READ_FLAGS)
     try:
         data = os.read(descriptor, size_bytes + 1)
     except OSError as error:

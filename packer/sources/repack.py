@@ -14,7 +14,7 @@ from readers.format.pack import Pack
 def open_pack(request: Request) -> Source:
     pack = Pack(request.path)
     header = pack.header
-    splits = [split.name for split in header.splits for _ in range(split.samples)]
+    splits = pack.split_names()
     sizes, stamps = pack.records["length"].tolist(), pack.records["checksum"].astype(np.int64).tolist()
     items = [Item(pack.path(i), sizes[i], stamps[i], i, splits[i]) for i in range(header.samples)]
     columns = {}

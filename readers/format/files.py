@@ -11,6 +11,7 @@ from readers.format.errors import RESTORE, PackError
 
 checksum = xxhash.xxh3_64_intdigest
 RunningChecksum = xxhash.xxh3_64
+READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 # Every listed file carries its checksum in its name, so one name never means two contents.
 LISTED_NAME = re.compile(r"(shard|index|skipped)[a-z0-9-]*-[0-9a-f]{16}\.(mdb|npy|jsonl)")
@@ -37,7 +38,7 @@ class File:
         """A read-only descriptor, the caller's to close, for a file of the listed size."""
         path = root / self.name
         try:
-            descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            descriptor = os.open(path, READ_FLAGS)
         except FileNotFoundError:
             raise PackError(f"{path} is missing. {RESTORE}") from None
         except OSError as error:

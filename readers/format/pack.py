@@ -50,6 +50,10 @@ class Pack:
     def path(self, sample: int) -> str:
         return self.ragged("paths").text(sample)
 
+    def split_names(self) -> list[str]:
+        """Each sample's split."""
+        return [split.name for split in self.header.splits for _ in range(split.samples)]
+
     def split(self, name: str | None) -> range:
         """The samples of a split, named in any letter case. A pack with one split needs no name."""
         splits = self.header.splits
@@ -67,18 +71,15 @@ class Pack:
         """A record's checked bytes (uint8, the caller's own), and its image's height and width."""
         shard, _, offset, length, height, width, expected = self.records.item(sample)
         data = np.empty(length, np.uint8)
-        self.read_into(data, sample, shard, offset, expected)
-        return data, height, width
-
-    def read_into(self, buffer: Array, sample: int, shard: int, offset: int, expected: int) -> None:
         try:
-            self.handles[shard].read_into(buffer, offset)
+            self.handles[shard].read_into(data, offset)
         except PackError as error:
             raise self.failure(sample, str(error)) from None
         except OSError as error:
             raise self.failure(sample, str(self.header.shards[shard].unreadable(self.root, error))) from error
-        if checksum(buffer) != expected:  # type: ignore[arg-type]
+        if checksum(data) != expected:  # type: ignore[arg-type]
             raise self.damaged(sample)
+        return data, height, width
 
     def damaged(self, sample: int) -> PackError:
         shard = self.header.shards[self.records["shard"][sample]]
