@@ -1,6 +1,5 @@
 """How a pack's source differs from the pack."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from packer.build.listing import Listing, Selection, make_listing
 from packer.errors import BuildError
 from packer.sources.moves import Key, find_moves, keys_of
 from readers.format.fields import read_labels
-from readers.format.files import checksum
 from readers.format.pack import Pack
 
 
@@ -38,7 +36,7 @@ def find_changes(pack: Pack, source: Path | None = None, root: Path | None = Non
     new = [item[:3] for item in listing.items]
     same_pixels = _match(old, new, are_files=listing.source.kind in ("folder", "manifest"))
 
-    skipped = _skipped(pack)
+    skipped = {(entry["path"], entry["size_bytes"], entry["stamp"]): entry["reason"] for entry in pack.skipped()}
     still_bad = {i: skipped[key] for i, key in enumerate(new) if key in skipped and i not in same_pixels}
     unmatched = Counter(paths) - Counter(paths[sample] for sample in same_pixels.values())
     # A row whose file has gone, like a file that is now empty, takes its sample away.
@@ -62,14 +60,6 @@ def _match(old: Sequence[Key], new: Sequence[Any], *, are_files: bool) -> dict[i
                     samples.pop(key, None)
     moves = find_moves(old, new, certain=True) if are_files else {}
     return {i: samples[known] for i, key in enumerate(new) if (known := moves.get(key, key)) in samples}
-
-
-def _skipped(pack: Pack) -> dict[Key, str]:
-    file = pack.header.skipped
-    with open(file.open(pack.root), "rb") as stream:
-        content = stream.read()
-    file.confirm(pack.root, checksum(content))
-    return {(e["path"], e["size_bytes"], e["stamp"]): e["reason"] for e in map(json.loads, content.splitlines())}
 
 
 def _count_relabelled(pack: Pack, paths: list[str], listing: Listing, same_pixels: dict[int, int]) -> int:

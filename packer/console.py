@@ -2,18 +2,26 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import click
 
+# Called with the work done and the work in all.
+Progress = Callable[[int, int], None]
+
+LISTED = 20
 _PLAIN_INTERVAL_SECONDS = 5
 
 
 def say(*lines: str, err: bool = False) -> None:
-    """File names may hold control characters or undecodable bytes: show them as escapes."""
     for line in lines:
-        click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), err=err)
+        click.echo(printable(line), err=err)
+
+
+def printable(text: str) -> str:
+    """File names may hold control characters or undecodable bytes: show them as escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def size_text(size_bytes: float) -> str:
@@ -28,8 +36,24 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
+def counts_text(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+
+
+def labelled(rows: Mapping[str, object]) -> list[str]:
+    """A line for each row that has something to say."""
+    width = max(map(len, rows))
+    return [f"  {name:<{width}}  {text}" for name, text in rows.items() if text]
+
+
+def shortened(entries: Sequence[str], where: str = "--json lists all", total: int | None = None) -> list[str]:
+    """`total` is the number of entries, if only the first are given."""
+    left = (total or len(entries)) - LISTED
+    return [f"    {entry}" for entry in [*entries[:LISTED], *[f"and {left:,} more; {where}"] * (left > 0)]]
+
+
 @contextmanager
-def progress(unit: str, per_unit: int = 1) -> Iterator[Callable[[int, int], None]]:
+def progress(unit: str, per_unit: int = 1) -> Iterator[Progress]:
     """A bar on a terminal; elsewhere a plain line every few seconds, and one at the end."""
     bar = None
     started = shown = time.monotonic()

@@ -11,8 +11,8 @@ from packer.build import output
 from packer.build.columns import Kept
 from packer.build.run import Options, Summary, assemble
 from packer.build.skipped import MaxBad
-from packer.build.work import Progress
 from packer.changes import Changes, find_changes
+from packer.console import Progress
 from packer.errors import BuildError
 from packer.verify import verify
 from readers.format.errors import PackError

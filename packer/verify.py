@@ -8,6 +8,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 
+from packer.console import Progress
 from readers.format import codecs
 from readers.format.errors import RESTORE, PackError
 from readers.format.files import File, RunningChecksum, checksum
@@ -37,7 +38,7 @@ class Verdict:
         return not self.problems and not any((self.source_changes or {}).values())
 
 
-def verify(root: Path, depth: str = "full", progress: Callable[[int, int], None] = lambda done, total: None) -> Verdict:
+def verify(root: Path, depth: str = "full", progress: Progress = lambda done, total: None) -> Verdict:
     """`depth` is "quick", "full" or "deep". `progress` counts bytes."""
     try:
         pack = Pack(root)

@@ -7,11 +7,19 @@ if TYPE_CHECKING:
     from readers.dataset import LMDBDataset
     from readers.format.errors import PackError
     from readers.loader.loader import Loader
+    from readers.pinning import pin_worker
+    from readers.waiting import watch
 
-__all__ = ["LMDBDataset", "Loader", "PackError"]
+__all__ = ["LMDBDataset", "Loader", "PackError", "pin_worker", "watch"]
 
 # Loaded on first use, so that build workers can import readers.format without torch.
-_HOMES = {"LMDBDataset": "readers.dataset", "Loader": "readers.loader.loader", "PackError": "readers.format.errors"}
+_HOMES = {
+    "LMDBDataset": "readers.dataset",
+    "Loader": "readers.loader.loader",
+    "PackError": "readers.format.errors",
+    "pin_worker": "readers.pinning",
+    "watch": "readers.waiting",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -21,4 +21,4 @@ def read_image(pack: Pack, sample: int) -> torch.Tensor:
             return decode_jpegs([torch.from_numpy(data)])[0]
         return torch.from_numpy(codecs.decode(data, height, width, recipe).transpose(2, 0, 1))
     except (RuntimeError, ValueError) as error:
-        raise pack.failure(sample, f"it does not decode ({error}). Run `packer verify --deep`.") from error
+        raise pack.undecodable(sample, error) from error

@@ -90,7 +90,7 @@ def test_the_spec_reads_a_sample_with_no_code_of_ours(pack, monkeypatch):
     ("code", "unwanted"),
     [
         ("import packer.cli", {"numpy", "PIL", "joblib"}),
-        ("import packer.build.run, packer.verify, packer.summaries", {"torch"}),
+        ("import packer.build.run, packer.verify, packer.summaries.build", {"torch"}),
         ("from readers import *", {"packer", "click", "joblib", "lmdb"}),
     ],
 )

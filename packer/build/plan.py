@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from packer.sources.source import Item
+from readers.format.index import Array
 from readers.format.recipe import Recipe
 
 # A rough model of one core's time. Only its proportions matter much.
@@ -19,11 +20,15 @@ _MIN_SECONDS = 0.04
 _MAX_SECONDS = 15.0
 
 
-def plan_shards(items: Sequence[Item], recipe: Recipe) -> list[range]:
-    """Runs of items that cost about the same to prepare. No run crosses a split."""
+def rough_seconds(items: Sequence[Item], recipe: Recipe) -> Array:
     pixels = recipe.size[0] * recipe.size[1] if recipe.size else 0
     sizes = np.fromiter((item.size_bytes for item in items), np.float64, len(items))
-    costs = sizes * _SECONDS_PER_SOURCE_BYTE + (_SECONDS_PER_ITEM + pixels * _SECONDS_PER_SAMPLE_PIXEL)
+    return sizes * _SECONDS_PER_SOURCE_BYTE + (_SECONDS_PER_ITEM + pixels * _SECONDS_PER_SAMPLE_PIXEL)
+
+
+def plan_shards(items: Sequence[Item], recipe: Recipe) -> list[range]:
+    """Runs of items that cost about the same to prepare. No run crosses a split."""
+    costs = rough_seconds(items, recipe)
     spent = np.cumsum(costs)
     slots = (spent - costs / 2) // np.clip(spent[-1] / _WANTED_SHARDS, _MIN_SECONDS, _MAX_SECONDS)
     starts = {0, *(np.flatnonzero(np.diff(slots)) + 1).tolist()}

@@ -11,8 +11,9 @@ from packer.build import output
 from packer.build.columns import Index, Kept
 from packer.build.listing import Listing, Selection, make_listing
 from packer.build.skipped import MaxBad, encode_skipped, too_many_bad
-from packer.build.work import Progress, Work
+from packer.build.work import Work
 from packer.build.workers import start_workers
+from packer.console import Progress
 from packer.errors import BuildError, TooManyBad
 from packer.preparation.statistics import Sums, statistics_of
 from packer.sources.source import Item

@@ -9,14 +9,12 @@ from packer.build import output
 from packer.build.plan import plan_shards
 from packer.build.task import Receipt, Task, measure_task, run_task
 from packer.build.workers import Workers
+from packer.console import Progress
 from packer.preparation.statistics import Sums
 from packer.sources.source import Item
 from readers.format.recipe import Recipe, Statistics
 
 Result = TypeVar("Result")
-
-# Called with the work done and the work in all.
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.errors import BadFile, BuildError
-from packer.sources.layout import Folder, arrange
+from packer.sources.layout import arrange, tree_of
 from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is_litter, names_no_type, starts_as_image
 from packer.sources.sidecars import SIDECAR_SUFFIXES, Sidecars
 from packer.sources.source import Column, Item, Request, Source, kept_open
@@ -70,7 +70,7 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
     notes: list[str] = []
     labels = None
     if not has_own_labels:
-        items, columns, notes = arrange(request.path, _tree(images, folders), request.known_classes)
+        items, columns, notes = arrange(request.path, tree_of(images, folders), request.known_classes)
         labels = tuple(columns) or None
     if request.labels != ("none",) and (request.labels or (is_webdataset and not labels)):
         for entry in beside:
@@ -164,19 +164,3 @@ def _read(archives: list[tuple[str, int]], path: str, size_bytes: int, where: tu
 
 def _open_binary(path: str) -> Any:
     return open(path, "rb")
-
-
-def _tree(images: Sequence[Item], folders: set[str]) -> Folder:
-    found = {"": Folder("")}
-
-    def folder(path: str) -> Folder:
-        if path not in found:
-            parent, _, name = path.rpartition("/")
-            found[path] = folder(parent).children[name] = Folder(f"{path}/")
-        return found[path]
-
-    for path in sorted(folders | {posixpath.dirname(image.path) for image in images}, key=lambda path: path.split("/")):
-        folder(path)
-    for image in sorted(images):
-        found[posixpath.dirname(image.path)].images.append(image)
-    return found[""]

@@ -1,10 +1,12 @@
 """Which kind of source a path is."""
 
+from dataclasses import replace
+
 from packer.errors import BuildError
 from packer.sources.archive import ARCHIVE_SUFFIXES, open_archives
 from packer.sources.database import open_database
 from packer.sources.folder import is_pack, open_folder, scan
-from packer.sources.manifest import open_manifest
+from packer.sources.manifest import EXPORTED_MANIFEST, FIELDS_SUFFIX, open_manifest
 from packer.sources.repack import open_pack
 from packer.sources.source import Request, Source
 from packer.sources.table import TABLE_SUFFIXES
@@ -40,6 +42,8 @@ def _open(request: Request) -> Source:
         )
     if is_pack(str(path)):
         return open_pack(request)
+    if (path / (EXPORTED_MANIFEST + FIELDS_SUFFIX)).is_file():
+        return open_manifest(replace(request, path=path / EXPORTED_MANIFEST))
     if (path / "data.mdb").is_file():
         return open_database(request, path / "data.mdb")
     tree = scan(path, request.out)

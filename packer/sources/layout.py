@@ -1,6 +1,7 @@
 """Reads classes and splits off a tree of files, whether it lies on disk or in an archive."""
 
-from collections.abc import Collection
+import posixpath
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +33,23 @@ class Folder:
         for folder in folders if split else ():  # in place, so that a million items are never held twice
             folder.images = [image._replace(split=split) for image in folder.images]
         return [image for folder in folders for image in folder.images]
+
+
+def tree_of(images: Sequence[Item], folders: set[str]) -> Folder:
+    """The tree that holds `images`, and also the empty ones among `folders`."""
+    found = {"": Folder("")}
+
+    def folder(path: str) -> Folder:
+        if path not in found:
+            parent, _, name = path.rpartition("/")
+            found[path] = folder(parent).children[name] = Folder(f"{path}/")
+        return found[path]
+
+    for path in sorted(folders | {posixpath.dirname(image.path) for image in images}, key=lambda path: path.split("/")):
+        folder(path)
+    for image in sorted(images):
+        found[posixpath.dirname(image.path)].images.append(image)
+    return found[""]
 
 
 def arrange(root: Path, top: Folder, known_classes: Collection[str]) -> tuple[list[Item], dict[str, Column], list[str]]:

@@ -1,10 +1,12 @@
 """A user's own listing: a row for each image, with its path and perhaps labels and a split."""
 
+import json
 import os
 import posixpath
 import stat
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from packer.sources.folder import read_file, scan
 from packer.sources.names import IMAGE_SUFFIXES, column_key, spelling_key
 from packer.sources.source import Column, Item, Request, Source
 from packer.sources.table import Table, read_table
+from readers.format.fields import Field
 
 # Most telling first
 _PATH_NAMES = [
@@ -39,10 +42,13 @@ _PATH_NAMES = [
     "name",
 ]
 _ROWS_TO_TRY = 200
+# `packer export` writes this manifest, and beside it the kinds and class ids that its cells cannot show.
+EXPORTED_MANIFEST, FIELDS_SUFFIX = "manifest.jsonl", ".fields.json"
 
 
 def open_manifest(request: Request) -> Source:
     root = request.root or request.path.parent
+    request, fields = _as_exported(request)
     table = read_table(request.path, [column_key(request.path_column)] if request.path_column else _PATH_NAMES)
     if not any(table.values()):
         raise BuildError(f"{request.path} has no rows.")
@@ -70,7 +76,27 @@ def open_manifest(request: Request) -> Source:
     if repeats := len(items) - len(listed):
         notes.append(f"Rows that repeat an earlier row's image, each packed as a sample of its own: {repeats:,}")
     columns = {name: Column(values) for name, values in table.items()}
-    return Source(kind="manifest", items=items, columns=columns, read=partial(_read, str(root.resolve())), notes=notes)
+    columns |= {f.name: Column(table[f.name], f.kind, f.classes or None) for f in fields or () if f.name in table}
+    return Source(
+        kind="manifest",
+        items=items,
+        columns=columns,
+        labels=None if fields is None else tuple(field.name for field in fields if field.name in table),
+        read=partial(_read, str(root.resolve())),
+        notes=notes,
+    )
+
+
+def _as_exported(request: Request) -> tuple[Request, list[Field] | None]:
+    path = Path(f"{request.path}{FIELDS_SUFFIX}")
+    if not path.exists():
+        return request, None
+    try:
+        about = json.loads(path.read_bytes())
+        columns = {name: getattr(request, name) or about[name] for name in ("path_column", "split_column")}
+        return replace(request, **columns), [Field(f["name"], f["kind"], tuple(f["classes"])) for f in about["fields"]]
+    except (ValueError, LookupError, TypeError) as error:
+        raise BuildError(f"{path} is not as `packer export` wrote it ({error}). Mend or remove it.") from None
 
 
 def _read(root: str, path: str, size_bytes: int, missing: str | None) -> bytes:

@@ -1,5 +1,6 @@
 """An open pack: checked access to its index and records."""
 
+import json
 import os
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +51,14 @@ class Pack:
     def path(self, sample: int) -> str:
         return self.ragged("paths").text(sample)
 
+    def skipped(self) -> list[dict[str, Any]]:
+        """Each bad file's `path`, `reason`, `size_bytes` and `stamp`."""
+        file = self.header.skipped
+        with open(file.open(self.root), "rb") as stream:
+            content = stream.read()
+        file.confirm(self.root, checksum(content))
+        return list(map(json.loads, content.splitlines()))
+
     def split_names(self) -> list[str]:
         """Each sample's split."""
         return [split.name for split in self.header.splits for _ in range(split.samples)]
@@ -86,6 +95,9 @@ class Pack:
         return self.failure(
             sample, f"its record in {shard.name} is damaged. `packer verify` lists all damage. {RESTORE}"
         )
+
+    def undecodable(self, sample: int, error: Exception) -> PackError:
+        return self.failure(sample, f"it does not decode ({error}). Run `packer verify --deep`.")
 
     def failure(self, sample: int, problem: str) -> PackError:
         return PackError(f"Cannot read sample {sample} ({self.path(sample)}) of {self.root}: {problem}")

@@ -34,7 +34,7 @@ class Inputs:
         count = round(count * self.scale)
         root = self.work / f"{kind}-{count}"
         if not root.exists():
-            draft, originals = root.with_suffix(".draft"), self._originals(kind)
+            draft, originals = root.with_suffix(".draft"), self.originals(kind)
             shutil.rmtree(draft, ignore_errors=True)
             for i in range(count):
                 folder = draft / f"class{i // _FILES_PER_CLASS:04}"
@@ -51,7 +51,7 @@ class Inputs:
             packer("build", source, out, *options)
         return out
 
-    def _originals(self, kind: str) -> list[Path]:
+    def originals(self, kind: str) -> list[Path]:
         home = self.work / "originals" / kind
         if not home.exists():
             home.mkdir(parents=True)
@@ -73,6 +73,18 @@ _SHRINK: dict[str, Callable[[Image.Image], Image.Image]] = {
 def packer(*arguments: object) -> float:
     """Runs the whole command. Returns its seconds."""
     return seconds_of([sys.executable, "-m", "packer", *map(str, arguments)])
+
+
+def peak_of(*arguments: object) -> tuple[float, float]:
+    """The command's seconds, and the megabytes of its largest process.
+
+    A fresh interpreter reports the peak, since a child of this one would start with torch's memory counted.
+    """
+    code = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+    code += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    started = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", code, sys.executable, "-m", "packer", *map(str, arguments)])
+    return time.perf_counter() - started, int(peak) * 1024 / 1e6
 
 
 def seconds_of(command: list[str]) -> float:

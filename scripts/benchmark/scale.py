@@ -12,7 +12,7 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
-from benchmark.inputs import Inputs, Results, packer
+from benchmark.inputs import Inputs, Results, packer, peak_of
 from packer.build import plan
 from packer.cli import main
 from readers import LMDBDataset
@@ -33,7 +33,8 @@ def run(inputs: Inputs) -> Results:
         for count in (100_000, 1_000_000):
             source, count = inputs.folder("thumbnails", count)
             shutil.rmtree(out, ignore_errors=True)
-            yield f"{count:,} thumbnails", {**_build(source, out), "open, ms": _open_ms(out), **_worker_memory(out)}
+            built = dict(zip(("build, s", "peak, MB"), peak_of("build", source, out), strict=True))
+            yield f"{count:,} thumbnails", {**built, "open, ms": _open_ms(out), **_worker_memory(out)}
     if inputs.wants("shards"):
         shutil.rmtree(out, ignore_errors=True)
         with mock.patch.multiple(plan, _WANTED_SHARDS=2000, _MIN_SECONDS=0):
@@ -42,15 +43,6 @@ def run(inputs: Inputs) -> Results:
         yield "read correctly under ulimit -n 256", {"shards": len(list(out.glob("*.mdb")))}
     if inputs.wants("update"):
         yield "update after 1% of web photos changed", _update(inputs, out)
-
-
-def _build(source: Path, out: Path) -> dict[str, float]:
-    """A fresh interpreter reports the peak, since a child of this one would start with torch's memory counted."""
-    code = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
-    code += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    started = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", code, sys.executable, "-m", "packer", "build", source, out])
-    return {"build, s": time.perf_counter() - started, "peak, MB": int(peak) * 1024 / 1e6}
 
 
 def _open_ms(pack: Path) -> float:

@@ -1,19 +1,16 @@
-"""The results of commands, as lines for people and as data for `--json`."""
+"""What a build or an update did."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from packer.console import counted, size_text
+from packer.console import counted, counts_text, labelled, shortened, size_text
 from packer.sources.splits import is_training
-from readers.format.header import UNFINISHED_NAME
 
 if TYPE_CHECKING:
     from packer.build.run import Summary
-    from packer.verify import Verdict
 
-_LISTED = 20
 _CHANGES = {
     "kept": "stored byte for byte",
     "turned": "turned upright",
@@ -54,7 +51,7 @@ def build_lines(summary: "Summary") -> list[str]:
     classes = data["classes"]
     names = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
     rows = {
-        "Updated": summary.updated and (_counts(summary.updated) or "nothing had changed"),
+        "Updated": summary.updated and (counts_text(summary.updated) or "nothing had changed"),
         "Splits": ", ".join(f"{name} {count:,}" for name, count in data["splits"].items()),
         "Labels": ", ".join(f"{name} ({kind})" for name, kind in data["labels"].items()) or "none: every target is -1",
         "Classes": f"{len(classes):,}: {names}" if classes else "",
@@ -66,7 +63,7 @@ def build_lines(summary: "Summary") -> list[str]:
         "Bad files": f"{len(summary.bad):,} skipped" if summary.bad else "none",
     }
     lines = [f"Packed {counted(data['samples'], 'sample')} into {summary.out} in {summary.seconds:.1f} s."]
-    lines += [f"  {name:<10} {text}" for name, text in rows.items() if text]
+    lines += labelled(rows)
     lines += bad_lines(summary.bad, summary.out / summary.header.skipped.name)
     lines += summary.notes
     if summary.cut_share > 0:
@@ -84,52 +81,4 @@ def bad_data(bad: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
 
 
 def bad_lines(bad: Sequence[tuple[str, str]], listing: Path) -> list[str]:
-    return _shortened([f"{path}: {reason}" for path, reason in bad], f"all are in {listing}")
-
-
-def verify_data(root: Path, depth: str, verdict: "Verdict") -> dict[str, Any]:
-    header = verdict.header
-    return {
-        "ok": verdict.ok,
-        "source_changes": verdict.source_changes,
-        "pack": str(root),
-        "depth": depth,
-        "samples": header and header.samples,
-        "skipped": header and header.skipped_count,
-        "problems": [asdict(problem) for problem in verdict.problems],
-    }
-
-
-def verify_lines(root: Path, depth: str, verdict: "Verdict") -> list[str]:
-    lines = []
-    for problem in verdict.problems:
-        lines += [problem.message, *_shortened(problem.paths, "--json lists all")]
-    if header := verdict.header:
-        listing = f", listed in {root / header.skipped.name}" if header.skipped_count else ""
-        lines.append(f"The build skipped {counted(header.skipped_count, 'file')}{listing}.")
-    if header and (root / UNFINISHED_NAME).exists():
-        lines.append("An unfinished build or update takes up room beside the pack. Run it again to finish it.")
-    if verdict.problems or not header:
-        return [*lines, f"FAILED: {root} has {counted(len(verdict.problems), 'problem')} and is not safe to train on."]
-    if verdict.source_changes is not None:
-        if not verdict.ok:
-            return [
-                *lines,
-                f"STALE: the source of {root} has changed ({_counts(verdict.source_changes)}). Run `packer update`.",
-            ]
-        lines.append("The source has not changed.")
-    checked = {
-        "quick": "has all its files, at the right sizes; their contents were not checked",
-        "full": "is safe to train on: every file and record matches its checksum",
-        "deep": "is safe to train on: every record matches its checksum, reads through LMDB and decodes",
-    }
-    return [*lines, f"OK: {root} ({counted(header.samples, 'sample')}) {checked[depth]}."]
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
-
-
-def _shortened(entries: Sequence[str], where: str) -> list[str]:
-    rest = [f"and {len(entries) - _LISTED:,} more; {where}"] if len(entries) > _LISTED else []
-    return [f"    {entry}" for entry in [*entries[:_LISTED], *rest]]
+    return shortened([f"{path}: {reason}" for path, reason in bad], f"all are in {listing}")

@@ -1,0 +1,1 @@
+"""Duplicates, leaks and other faults of a dataset that no checksum shows."""

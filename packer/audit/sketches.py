@@ -1,0 +1,82 @@
+"""A sample's sketch: its perceptual hash, to find likely twins, and a tiny picture, to confirm them.
+
+The hash is pHash: the lowest 8 x 8 frequencies of the picture at 32 x 32, each compared with their median.
+"""
+
+import numpy as np
+
+from packer.stored import geometry_of, read_preview
+from readers.format.index import Array
+from readers.format.pack import Pack
+from readers.format.resample import Box, Resampler
+
+SKETCH = np.dtype([("hash", "u8"), ("luma", "u1", 16 * 16), ("chroma", "i1", 4 * 4 * 2), ("blank", "?")])
+
+_SIDE = 32
+# Levels of 255. Saving again or resizing moves a sketch by less than these; another subject in the same scene by more.
+_BLANK_RANGE = 4
+_LUMA_NOISE, _LUMA_SHARE_OF_CONTRAST = 0.5, 0.1
+_WORST_LUMA_NOISE, _WORST_SHARE_OF_CONTRAST = 2, 0.45
+_WORST_CHROMA = 8
+_TO_YCC = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, -0.081]], np.float32)
+
+
+def sketch(pack: Pack, samples: Array, centre_only: bool) -> Array:
+    """A SKETCH of each sample's content or, to compare packs of different fits, of its source's central square."""
+    resample = Resampler("bilinear")
+    small = np.empty((len(samples), _SIDE, _SIDE, 3), np.uint8)
+    sketches = np.zeros(len(samples), SKETCH)
+    for i, sample in enumerate(samples.tolist()):
+        small[i] = _shrunk(pack, sample, centre_only, resample)
+    for i in np.flatnonzero(np.ptp(small[..., 1].reshape(len(small), -1), axis=1) <= _BLANK_RANGE).tolist():
+        sketches["blank"][i] = _is_blank(pack, samples.item(i))
+    colours = small.reshape(-1, 3).astype(np.float32) @ _TO_YCC
+    planes = np.ascontiguousarray(colours.reshape(-1, _SIDE, _SIDE, 3).transpose(0, 3, 1, 2))
+    waves = np.cos(np.pi / _SIDE * np.outer(np.arange(8), np.arange(_SIDE) + 0.5)).astype(np.float32)
+    lowest = (waves @ planes[:, 0] @ waves.T).reshape(len(small), -1)
+    sketches["hash"] = np.packbits(lowest > np.median(lowest, axis=1, keepdims=True), axis=1).view("<u8")[:, 0]
+    sketches["luma"] = _pooled(planes[:, 0], 16)
+    sketches["chroma"] = _pooled(planes[:, 1:], 4).clip(-127, 127)
+    return sketches
+
+
+def look_alike(ones: Array, others: Array) -> Array:
+    """For each pair of sketches, whether they are of the same picture."""
+    luma = ones["luma"].astype(np.float32)
+    error, contrast = np.abs(luma - others["luma"]), luma.std(1)
+    return (
+        (np.sqrt((error * error).mean(1)) <= _LUMA_NOISE + _LUMA_SHARE_OF_CONTRAST * contrast)
+        & (error.max(1) <= _WORST_LUMA_NOISE + _WORST_SHARE_OF_CONTRAST * contrast)
+        & (np.abs(ones["chroma"].astype(np.int16) - others["chroma"]).max(1) <= _WORST_CHROMA)
+    )
+
+
+def _shrunk(pack: Pack, sample: int, centre_only: bool, resample: Resampler) -> Array:
+    pixels, by = read_preview(pack, sample, _SIDE * 3 // 2)
+    left, top, right, bottom = (edge / by for edge in _window(pack, sample, centre_only))
+    return resample(pixels, (left, top, right, bottom), _SIDE, _SIDE)
+
+
+def _window(pack: Pack, sample: int, centre_only: bool) -> Box:
+    geometry = geometry_of(pack, sample)
+    (top, left), (height, width) = geometry.corner, geometry.content
+    x = y = 0.0
+    if centre_only:
+        source_width, source_height = geometry.box[2] - geometry.box[0], geometry.box[3] - geometry.box[1]
+        side = min(source_width, source_height)
+        x, y = width * (1 - side / source_width) / 2, height * (1 - side / source_height) / 2
+    return left + x, top + y, left + width - x, top + height - y
+
+
+def _is_blank(pack: Pack, sample: int) -> bool:
+    """At full size, where a few stars or a thin line still show."""
+    left, top, right, bottom = map(int, _window(pack, sample, False))
+    pixels = read_preview(pack, sample, 1 << 20)[0][top:bottom, left:right]
+    if pack.header.recipe.fit == "pad" and min(pixels.shape[:2]) > 16:  # JPEG rings beside the padding
+        pixels = pixels[8:-8, 8:-8]
+    return all(np.ptp(pixels[..., channel]) <= _BLANK_RANGE for channel in range(pixels.shape[2]))
+
+
+def _pooled(planes: Array, side: int) -> Array:
+    means = np.repeat(np.eye(side, dtype=np.float32), _SIDE // side, 1) * np.float32(side / _SIDE)
+    return np.rint(means @ planes @ means.T).reshape(len(planes), -1)

@@ -1,0 +1,173 @@
+"""--dry-run: what a build would cost, from a sample of its items. Nothing is written to the output."""
+
+import math
+import shutil
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import joblib
+import numpy as np
+
+from packer.build import output
+from packer.build.listing import Listing, make_listing
+from packer.build.plan import rough_seconds
+from packer.build.run import Options
+from packer.errors import BadFile, BuildError, Unsupported
+from packer.preparation.sample import Sample, prepare_sample
+from packer.preparation.statistics import PixelSums
+from packer.sources.source import Item, close_kept
+from readers.format import codecs
+from readers.format.index import ORIGIN, RECORD
+from readers.format.recipe import Recipe, Statistics
+from readers.format.shard import write_shard
+from readers.machine import usable_memory_bytes
+
+_SAMPLE_SECONDS, _LEAST_ITEMS, _MOST_ITEMS = 0.5, 12, 1000
+_TRIAL_SHARD_BYTES = 8 << 20
+_START_SECONDS = 0.6
+# float16 keeps all 256 levels apart whatever the statistics are, so any will do.
+_ANY_STATISTICS = 0.45, 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    options: str
+    chosen: bool
+    seconds: float
+    size_bytes: int
+    psnr: float | None  # the median, in dB, against the resized pixels; None if nothing is lost
+    fits_disk: bool
+    fits_memory: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    items: int
+    tried: int
+    bad_files: list[dict[str, str]]  # among those tried
+    workers: int
+    free_disk_bytes: int
+    free_memory_bytes: int
+    choices: list[Choice]
+    notes: list[str]
+
+
+class _Tally:
+    """One codec's totals over the sample."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.seconds, self.size_bytes = 0.0, 0
+        self.errors: list[float] = []
+        self._records: list[bytes] = []
+        self._statistics = Statistics(*((value,) * recipe.channels for value in _ANY_STATISTICS))
+
+    def add(self, sample: Sample) -> None:
+        recipe, started = self.recipe, time.perf_counter()
+        keeps = recipe.codec == "jpeg" and recipe.keep_jpeg
+        record = (sample if keeps else sample._replace(original=None)).record(recipe, self._statistics)
+        self.seconds += time.perf_counter() - started
+        if self.size_bytes < _TRIAL_SHARD_BYTES:
+            self._records.append(record)
+        self.size_bytes += len(record)
+        if recipe.codec == "jpeg":
+            error = codecs.decode_jpeg(record, recipe.channels).astype(np.int16) - sample.pixels()
+            self.errors.append(float(np.square(error, dtype=np.float32).mean()))
+
+    def finish(self) -> None:
+        """Adds what LMDB costs in time and padding, measured on a real shard."""
+        with tempfile.TemporaryDirectory() as scratch:
+            started = time.perf_counter()
+            shard, _ = write_shard(Path(scratch, "trial"), "shard-0", self._records)
+        share = sum(map(len, self._records)) / self.size_bytes
+        self.seconds += (time.perf_counter() - started) / share
+        self.size_bytes = round(shard.size_bytes / share)
+
+
+def estimate(out: Path, options: Options) -> Estimate:
+    started, recipe = time.perf_counter(), options.recipe
+    output.check_output(out, options.selection.source, overwrite=options.overwrite)
+    listing = make_listing(options.selection, out)
+    listing_seconds, count = time.perf_counter() - started, len(listing.items)
+    tallies = {name: _Tally(variant) for name, variant in _variants(recipe).items()}
+    items = _spread(listing, recipe)
+    seconds, bad = _try(items, listing, recipe, list(tallies.values()))
+    if len(bad) == len(items):
+        raise BuildError(f"All {len(items):,} files tried are bad, such as {bad[0]['path']}: {bad[0]['reason']}.")
+
+    workers = options.workers or joblib.cpu_count()
+    disk = shutil.disk_usage(next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())).free
+    memory, scale, choices = usable_memory_bytes(), count / len(items), list[Choice]()
+    index_bytes = sum(len(item.path) + RECORD.itemsize + ORIGIN.itemsize + 16 for item in listing.items)
+    for name, tally in tallies.items():
+        tally.finish()
+        size_bytes, error = round(tally.size_bytes * scale) + index_bytes, np.median(tally.errors or [0])
+        work = (seconds + tally.seconds) * scale / min(workers, joblib.cpu_count(), count)
+        choice = Choice(
+            options=name,
+            chosen=not choices,
+            seconds=_START_SECONDS + 2 * listing_seconds + work,  # the index takes about as long as the listing
+            size_bytes=size_bytes,
+            psnr=10 * math.log10(255**2 / error) if error else None,
+            fits_disk=size_bytes < disk,
+            fits_memory=size_bytes < memory,
+        )
+        choices.append(choice)
+    return Estimate(
+        items=count,
+        tried=len(items),
+        bad_files=bad,
+        workers=workers,
+        free_disk_bytes=disk,
+        free_memory_bytes=memory,
+        choices=choices,
+        notes=listing.notes,
+    )
+
+
+def _variants(recipe: Recipe) -> dict[str, Recipe]:
+    """By their options, with the user's own first."""
+    jpeg = replace(recipe, codec="jpeg")
+    others = [replace(jpeg, quality=95, keep_jpeg=False), replace(jpeg, chroma="420", keep_jpeg=False)]
+    others = [jpeg, *others[: 1 + (recipe.mode == "rgb")], *(replace(recipe, codec=c) for c in ("raw", "float16"))]
+    variants: dict[str, Recipe] = {}
+    for r in [recipe] + others * (recipe.mode != "gray16"):
+        lossy = f" --quality {r.quality} --chroma {r.chroma}" if r.codec == "jpeg" and not r.keep_jpeg else ""
+        variants.setdefault(f"--codec {r.codec}{lossy}", r)
+    return variants
+
+
+def _spread(listing: Listing, recipe: Recipe) -> list[Item]:
+    """Evenly spaced by size, so that a few huge files get their share, and in reading order."""
+    items = [listing.items[i] for i in listing.to_read]
+    costs = rough_seconds(items, recipe)
+    count = min(len(items), int(np.clip(_SAMPLE_SECONDS / costs.mean(), _LEAST_ITEMS, _MOST_ITEMS)))
+    chosen = np.argsort(costs, kind="stable")[((np.arange(count) + 0.5) * len(items) / count).astype(int)]
+    return [items[i] for i in sorted(chosen)]
+
+
+def _try(
+    items: list[Item], listing: Listing, recipe: Recipe, tallies: list[_Tally]
+) -> tuple[float, list[dict[str, str]]]:
+    """The seconds that every codec shares, and the bad files."""
+    sums, seconds, bad = PixelSums(recipe), 0.0, []
+    for item in items:
+        started = time.perf_counter()
+        try:
+            data = listing.source.read(item.path, item.size_bytes, item.where)
+            if listing.source.sequential:  # skipping to an item costs what the build spends on all in between
+                started = time.perf_counter()
+            sample = prepare_sample(data, recipe)
+        except BadFile as reason:
+            bad.append({"path": item.path, "reason": str(reason)})
+            continue
+        except Unsupported as need:
+            raise BuildError(f"{item.path}: {need}") from None
+        sums.add(sample.content)
+        seconds += time.perf_counter() - started
+        for tally in tallies:
+            tally.add(sample)
+    close_kept()
+    return seconds, bad

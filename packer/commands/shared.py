@@ -1,0 +1,52 @@
+"""What all commands have in common: how they print results and failures."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+pack_argument = click.argument("pack", type=click.Path(path_type=Path))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+workers_option = click.option(
+    "--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: every core this process may use."
+)
+
+
+def print_result(as_json: bool, data: dict[str, Any], lines: list[str]) -> None:
+    import json
+
+    from packer.console import say
+
+    say(*([json.dumps(data)] if as_json else lines))
+
+
+@contextmanager
+def failures_as_messages(as_json: bool, *, resumes: bool = False) -> Iterator[None]:
+    from packer import console
+    from packer.errors import BuildError, TooManyBad
+    from packer.summaries.build import bad_data, bad_lines
+    from readers.format.errors import PackError
+
+    kept = "; finished work is kept" if resumes else ""
+    details: dict[str, Any] = {}
+    try:
+        yield
+        return
+    except TooManyBad as error:
+        console.say("Bad files:", *bad_lines(error.bad, error.listing), err=True)
+        message, details = str(error), {"bad_files": bad_data(error.bad)}
+    except (BuildError, PackError) as error:
+        message = str(error)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        message = f"{where}{error.strerror or error}. Mend that and run the command again{kept}."
+    except MemoryError:
+        message = f"Out of memory. Run the command again with fewer --workers{kept}."
+    except KeyboardInterrupt:
+        message = "Interrupted. Run the same command again to resume." if resumes else "Interrupted."
+    console.say(f"Error: {message}", err=True)
+    print_result(as_json, {"ok": False, "error": message, **details}, [])
+    sys.exit(1)

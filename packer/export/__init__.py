@@ -1,0 +1,1 @@
+"""A pack back to ordinary files, which `packer build` reads again."""

@@ -1,0 +1,94 @@
+"""Gathers the report's content, and fills page.html with it. The template escapes every value."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from packer.audit.findings import audit
+from packer.console import Progress, counted, printable, size_text
+from packer.errors import BuildError
+from packer.info import describe
+from packer.report.pictures import Thumbnails, gallery
+from packer.stored import label_values
+from packer.summaries.audit import examples, sample_text, sections
+from packer.summaries.info import by_split, info_rows
+from readers.format.pack import Pack
+
+_GROUPS_SHOWN, _BAD_FILES_SHOWN, _BARS, _SIZE_BINS = 12, 200, 40, 24
+_FEW_PICTURES, _LARGE_SIDE, _SMALL_SIDE = 400, 176, 80
+_TEXT_CHARACTERS = 200
+
+
+def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, progress: Progress) -> int:
+    """Returns the page's size in bytes."""
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise BuildError(f"The report is a web page, but {output} does not end in .html.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    facts, findings = describe(pack), audit([pack], exact=exact, workers=workers, progress=progress)
+    rows, found = gallery(pack), sections(findings)
+    thumbnails, is_crowded = Thumbnails(pack), sum(len(samples) for _, samples in rows) > _FEW_PICTURES
+    for sample in (s for section in found for group in section.groups[:_GROUPS_SHOWN] for s in examples(group)):
+        thumbnails.add(sample, _LARGE_SIDE)
+    for sample in (sample for _, samples in rows for sample in samples):
+        thumbnails.add(sample, _SMALL_SIDE if is_crowded else _LARGE_SIDE)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value[: 2 * _TEXT_CHARACTERS]) if type(value) is str else value,
+    )
+    environment.filters.update(counted=counted, size=size_text, examples=examples, number="{:,}".format)
+    source = {**facts["source"], "path": Path(facts["source"]["path"]).name}  # a report gets passed around
+    with_classes = [field for field in facts["labels"] if field.get("classes")]
+    page = environment.get_template("page.html").render(
+        name=pack.root.resolve().name,
+        facts=facts,
+        rows=info_rows({**facts, "source": source}),
+        ok=findings.ok,
+        sections=found,
+        groups_shown=_GROUPS_SHOWN,
+        bad_files_shown=_BAD_FILES_SHOWN,
+        classes=with_classes[0] if with_classes else None,
+        balances=list(map(_balance, with_classes)),
+        sizes=_source_sizes(pack),
+        gallery=rows,
+        is_crowded=is_crowded,
+        pictures=thumbnails.addresses,
+        sample_text=lambda sample: sample_text(findings.samples, sample),
+        caption=lambda sample: _caption(pack, sample),
+    )
+    return output.write_bytes(page.encode())
+
+
+def _caption(pack: Pack, sample: int) -> str:
+    """The labels that a picture's row does not already give."""
+    plain = [n for n, field in enumerate(pack.header.fields) if field.kind in ("number", "text")]
+    return ", ".join(str(label_values(pack, n, [sample])[0])[:_TEXT_CHARACTERS] for n in plain)
+
+
+def _balance(field: dict[str, Any]) -> dict[str, Any]:
+    """The largest classes and, if there are too many to show, the smallest."""
+    counts = field["counts"]
+    order = sorted(range(len(counts)), key=lambda i: -counts[i])
+    ends = [order] if len(order) <= _BARS else [order[: _BARS // 4], order[-_BARS // 4 :]]
+    return {
+        "name": field["name"],
+        "largest": max(counts),
+        "median": counts[order[len(order) // 2]],
+        "smallest": min(counts),
+        "between": len(order) - sum(map(len, ends)),
+        "ends": [[(field["classes"][i], counts[i], by_split(field, i)) for i in end] for end in ends],
+    }
+
+
+def _source_sizes(pack: Pack) -> dict[str, Any]:
+    origins = pack.column("origins")
+    sides = np.minimum(origins["height"], origins["width"]).astype(np.int64)
+    edges = np.unique(np.rint(np.geomspace(sides.min(), sides.max() + 1, _SIZE_BINS + 1)).astype(int))
+    counts = np.histogram(sides, edges)[0].tolist()
+    bins = list(zip(edges[:-1].tolist(), (edges[1:] - 1).tolist(), counts, strict=True))
+    return {"bins": bins, "most": max(counts), "median": int(np.median(sides))}

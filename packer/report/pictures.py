@@ -1,0 +1,54 @@
+"""Which samples the report shows, and their thumbnails."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+from packer.stored import class_uses, read_preview
+from readers.format.pack import Pack
+
+# With more classes, each gets fewer and smaller pictures, so that the page stays small.
+_PICTURES, _MOST_PER_CLASS, _MOST_CLASSES, _WITHOUT_CLASSES = 320, 8, 1000, 48
+
+
+class Thumbnails:
+    """Each is made once, and is in the page once, however often it is shown."""
+
+    def __init__(self, pack: Pack) -> None:
+        self._pack = pack
+        self.addresses: dict[int, str] = {}
+
+    def add(self, sample: int, side: int) -> None:
+        if sample in self.addresses:
+            return
+        pixels, _ = read_preview(self._pack, sample, side)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image.thumbnail((side, side))
+        stream = io.BytesIO()
+        image.save(stream, "JPEG", quality=80, optimize=True)
+        self.addresses[sample] = "data:image/jpeg;base64," + base64.b64encode(stream.getbuffer()).decode()
+
+
+def gallery(pack: Pack) -> list[tuple[int | None, list[int]]]:
+    """Class ids, each with evenly spaced samples of its own. Samples with no class come under None."""
+    fields, count = pack.header.fields, pack.header.samples
+    number = next((n for n, field in enumerate(fields) if field.classes), None)
+    if number is None:
+        return [(None, _spaced(np.arange(count), _WITHOUT_CLASSES))]
+    samples, ids = class_uses(pack, number)
+    order = np.argsort(ids, kind="stable")
+    present, starts = np.unique(ids[order], return_index=True)
+    members = np.split(samples[order], starts[1:])
+    each = int(np.clip(_PICTURES // max(1, len(present)), 1, _MOST_PER_CLASS))
+    rows: list[tuple[int | None, list[int]]] = [
+        (present.item(i), _spaced(np.unique(members[i]), each)) for i in _spaced(np.arange(len(present)), _MOST_CLASSES)
+    ]
+    without = np.setdiff1d(np.arange(count), samples)
+    return rows + [(None, _spaced(without, each))] * bool(len(without))
+
+
+def _spaced(values: np.ndarray, count: int) -> list[int]:
+    count = min(count, len(values))
+    return values[np.arange(count) * len(values) // max(1, count)].tolist()

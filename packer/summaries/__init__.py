@@ -1,0 +1,1 @@
+"""The results of commands, as lines for people and as data for `--json`."""

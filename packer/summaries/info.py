@@ -1,0 +1,70 @@
+"""What `packer info` found. The report shows the same rows."""
+
+from pathlib import Path
+from typing import Any
+
+from packer.console import LISTED, counted, labelled, shortened, size_text
+
+
+def info_lines(facts: dict[str, Any]) -> list[str]:
+    lines = [f"{Path(facts['pack']).name}: {counted(facts['samples'], 'sample')}", *labelled(info_rows(facts))]
+    for field in facts["labels"]:
+        if classes := field.get("classes"):
+            lines.append(f"{counted(len(classes), 'class')} in {field['name']!r}, by id:")
+            width = min(40, max(map(len, classes[:LISTED])))
+            entries = [
+                f"{i:>2}  {name:<{width}}  {field['counts'][i]:>9,}  {by_split(field, i)}".rstrip()
+                for i, name in enumerate(classes[:LISTED])
+            ]
+            lines += shortened(entries, total=len(classes))
+            lines += [f"    {counted(field['unlabelled'], 'sample')} with none"] * bool(field["unlabelled"])
+    if bad := facts["bad_files"]:
+        lines += ["Bad files:", *shortened([f"{entry['path']}: {entry['reason']}" for entry in bad])]
+    return lines
+
+
+def info_rows(facts: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Splits": ", ".join(f"{name} {count:,}" for name, count in facts["splits"].items()),
+        "Labels": ", ".join(f"{field['name']} ({field['kind']})" for field in facts["labels"]) or "none",
+        "Shape": _shapes(facts["shapes"]),
+        "Recipe": _recipe(facts["recipe"]),
+        "Mean": ", ".join(f"{value:.4f}" for value in facts["mean"]),
+        "Std": ", ".join(f"{value:.4f}" for value in facts["std"]),
+        "Size": f"{size_text(facts['pack_bytes'])} in {counted(facts['shards'], 'shard')}, "
+        f"from {size_text(facts['source_bytes'])}",
+        "Source": f"{facts['source']['path']} ({facts['source']['kind']})",
+        "Source shape": _shapes(facts["source_shapes"]),
+        "Bad files": f"{len(facts['bad_files']):,} skipped" if facts["bad_files"] else "none",
+        "Fingerprint": facts["fingerprint"],
+    }
+
+
+def by_split(field: dict[str, Any], class_id: int) -> str:
+    return ", ".join(f"{name} {counts[class_id]:,}" for name, counts in field["split_counts"].items())
+
+
+def _shapes(shapes: dict[str, Any]) -> str:
+    commonest, smallest, largest = ("{}x{}".format(*shapes[name]) for name in ("commonest", "smallest", "largest"))
+    if shapes["distinct"] == 1:
+        return commonest
+    return f"{smallest} to {largest}, most often {commonest} ({shapes['distinct']:,} shapes, height first)"
+
+
+def _recipe(recipe: dict[str, Any]) -> str:
+    """As the options that would make it again."""
+    size, is_jpeg = recipe["size"], recipe["codec"] == "jpeg"
+    shown = {
+        "size": size and (size[0] if size[0] == size[1] else "{}x{}".format(*size)),
+        "fit": size and recipe["fit"],
+        "filter": size and recipe["filter"],
+        "codec": recipe["codec"],
+        "quality": is_jpeg and recipe["quality"],
+        "chroma": is_jpeg and recipe["chroma"],
+        "mode": recipe["mode"],
+        "background": min(recipe["background"]) < 255 and ",".join(map(str, recipe["background"])),
+        "range": recipe["range"] and "{:g} {:g}".format(*recipe["range"]),
+    }
+    return (
+        " ".join(f"--{name} {value}" for name, value in shown.items() if value) + " --ignore-icc" * recipe["ignore_icc"]
+    )
