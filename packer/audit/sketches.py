@@ -13,11 +13,12 @@ from readers.format.resample import Box, Resampler
 SKETCH = np.dtype([("hash", "u8"), ("luma", "u1", 16 * 16), ("chroma", "i1", 4 * 4 * 2), ("blank", "?")])
 
 _SIDE = 32
-# Levels of 255. Saving again or resizing moves a sketch by less than these; another subject in the same scene by more.
+# Levels of 255. Saving again, resizing or losing a colour profile moves a sketch by less than these, and another
+# subject in the same scene by more.
 _BLANK_RANGE = 4
-_LUMA_NOISE, _LUMA_SHARE_OF_CONTRAST = 0.5, 0.1
-_WORST_LUMA_NOISE, _WORST_SHARE_OF_CONTRAST = 2, 0.45
-_WORST_CHROMA = 8
+_LUMA_NOISE, _LUMA_SHARE_OF_CONTRAST = 1, 0.1
+_WORST_LUMA_NOISE, _WORST_SHARE_OF_CONTRAST = 3, 0.45
+_WORST_BRIGHTNESS, _WORST_CHROMA = 14, 20
 _TO_YCC = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, -0.081]], np.float32)
 
 
@@ -28,7 +29,7 @@ def sketch(pack: Pack, samples: Array, centre_only: bool) -> Array:
     sketches = np.zeros(len(samples), SKETCH)
     for i, sample in enumerate(samples.tolist()):
         small[i] = _shrunk(pack, sample, centre_only, resample)
-    for i in np.flatnonzero(np.ptp(small[..., 1].reshape(len(small), -1), axis=1) <= _BLANK_RANGE).tolist():
+    for i in np.flatnonzero(np.ptp(small[:, 8:-8, 8:-8, 1], axis=(1, 2)) <= _BLANK_RANGE).tolist():
         sketches["blank"][i] = _is_blank(pack, samples.item(i))
     colours = small.reshape(-1, 3).astype(np.float32) @ _TO_YCC
     planes = np.ascontiguousarray(colours.reshape(-1, _SIDE, _SIDE, 3).transpose(0, 3, 1, 2))
@@ -43,9 +44,12 @@ def sketch(pack: Pack, samples: Array, centre_only: bool) -> Array:
 def look_alike(ones: Array, others: Array) -> Array:
     """For each pair of sketches, whether they are of the same picture."""
     luma = ones["luma"].astype(np.float32)
-    error, contrast = np.abs(luma - others["luma"]), luma.std(1)
+    difference, contrast = luma - others["luma"], luma.std(1)
+    brightness = difference.mean(1)
+    error = np.abs(difference - brightness[:, None])
     return (
-        (np.sqrt((error * error).mean(1)) <= _LUMA_NOISE + _LUMA_SHARE_OF_CONTRAST * contrast)
+        (np.abs(brightness) <= np.minimum(_WORST_BRIGHTNESS, _WORST_LUMA_NOISE + contrast / 2))
+        & (np.sqrt((error * error).mean(1)) <= _LUMA_NOISE + _LUMA_SHARE_OF_CONTRAST * contrast)
         & (error.max(1) <= _WORST_LUMA_NOISE + _WORST_SHARE_OF_CONTRAST * contrast)
         & (np.abs(ones["chroma"].astype(np.int16) - others["chroma"]).max(1) <= _WORST_CHROMA)
     )

@@ -43,8 +43,8 @@ def _folders(pack: Pack, suffix: str) -> Layout | None:
         stems.take([part for part in parts if part], path) + suffix
         for *parts, path in zip(splits, labels, paths, strict=True)
     ]
-    used = set(labels)
-    folders = {f"{splits[0]}/{name}".lstrip("/") for name in header.classes if name not in used}
+    labelled = {split for split, label in zip(splits, labels, strict=True) if label}
+    folders = {f"{split}/{name}".lstrip("/") for split in labelled for name in header.classes}
     try:
         items, columns, _ = arrange(
             Path(), tree_of([Item(path, 0, 0, i) for i, path in enumerate(images)], folders), ()
