@@ -10,7 +10,9 @@ import numpy as np
 
 from packer.build.listing import Listing, Selection, make_listing
 from packer.errors import BuildError
+from packer.labels.boxes import place_boxes
 from packer.sources.moves import Key, find_moves, keys_of
+from readers.format.annotations import BOX
 from readers.format.fields import read_labels
 from readers.format.pack import Pack
 
@@ -24,17 +26,19 @@ class Changes:
     counts: dict[str, int]  # added, changed, removed and relabelled
 
 
-def find_changes(pack: Pack, source: Path | None = None, root: Path | None = None) -> Changes:
-    """`source` and `root` replace the remembered ones."""
-    selection = Selection.recall(pack.header, source, root)
-    for path in (selection.source, selection.root):
-        if path and not path.exists():
-            raise BuildError(f"The source {path} is gone. Mount it, or give its new place to `packer update --source`.")
+def find_changes(pack: Pack, **moved: Path | None) -> Changes:
+    """`source`, `root` and `masks` replace the remembered ones."""
+    selection = Selection.recall(pack.header, moved)
+    if moved.get("masks") and not selection.masks:
+        raise BuildError(f"{pack.root} has no masks. To add them, build it again with --masks.")
+    for name in ("source", "root", "masks"):
+        if (path := getattr(selection, name)) and not path.exists():
+            raise BuildError(f"The source {path} is gone. Mount it, or give its new place to `packer update --{name}`.")
     listing = make_listing(selection, pack.root)
     old = keys_of(pack)
     paths = [key[0] for key in old]
     new = [item[:3] for item in listing.items]
-    same_pixels = _match(old, new, are_files=listing.source.kind in ("folder", "manifest"))
+    same_pixels = _match(old, new, are_files=listing.source.kind in ("folder", "manifest", "coco", "yolo", "voc"))
 
     skipped = {(entry["path"], entry["size_bytes"], entry["stamp"]): entry["reason"] for entry in pack.skipped()}
     still_bad = {i: skipped[key] for i, key in enumerate(new) if key in skipped and i not in same_pixels}
@@ -64,15 +68,25 @@ def _match(old: Sequence[Key], new: Sequence[Any], *, are_files: bool) -> dict[i
 
 def _count_relabelled(pack: Pack, paths: list[str], listing: Listing, same_pixels: dict[int, int]) -> int:
     """Items with the same pixels but another path, split or label. Rows that share an image are compared as a set."""
-    old = [paths, pack.split_names()]
-    old += [_comparable(read_labels(pack, n, range(len(paths))), f.kind) for n, f in enumerate(pack.header.fields)]
-    new = [[item.path for item in listing.items], [item.split for item in listing.items]]
-    new += [_comparable(labels.values, labels.field.kind) for labels in listing.labels]
-    rows = Counter(row for i, row in enumerate(zip(*new, strict=True)) if i in same_pixels)
-    return (rows - Counter(zip(*old, strict=True))).total()
+    items = [listing.items[i] for i in same_pixels]
+    old: list[Sequence[Any]] = [paths, pack.split_names()]
+    new: list[Sequence[Any]] = [[item.path for item in items], [item.split for item in items]]
+    for number, labels in enumerate(listing.labels):
+        if (kind := labels.field.kind) == "mask":  # which an item's stamp covers
+            continue
+        values = [labels.values[i] for i in same_pixels]
+        if kind == "boxes":
+            origins = pack.column("origins")[list(same_pixels.values())]
+            placed = place_boxes(values, origins, labels.field, pack.header.recipe)
+            values = list(map(placed.boxes.__getitem__, range(len(values))))
+            old.append(pack.ragged(f"field{number}-ids").texts())
+            new.append(placed.image_ids.texts())
+        old.append(_comparable(read_labels(pack, number, range(len(paths))), kind))
+        new.append(_comparable(values, kind))
+    return (Counter(zip(*new, strict=True)) - Counter(zip(*old, strict=True))).total()
 
 
 def _comparable(values: list[Any], kind: str) -> list[Any]:
     """As stored, and hashable. Bytes make NaN equal to itself."""
-    dtype = {"number": "f8", "vector": "f4", "multi-label": "i8"}.get(kind)
-    return [np.asarray(value, dtype).tobytes() for value in values] if dtype else values
+    dtype: Any = {"number": "f8", "vector": "f4", "multi-label": "i8", "boxes": BOX}.get(kind)
+    return [np.asarray(value, dtype).tobytes() for value in values] if dtype is not None else values

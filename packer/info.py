@@ -40,9 +40,12 @@ def fingerprint(pack: Pack) -> str:
     facts = [header[name] for name in ("splits", "fields", "statistics")]
     facts += [header["recipe"]["codec"], header["recipe"]["mode"]]
     facts += [file["checksum"] for name, file in sorted(header["index"].items()) if name.startswith("field")]
+    has_masks = "masks" in header["index"]
+    facts += [header["recipe"]["ignore_index"]] * has_masks
     running = xxhash.xxh3_128(json.dumps(facts).encode())
-    for name in ("checksum", "height", "width"):
-        running.update(pack.records[name].tobytes())
+    for records in map(pack.column, ["records", *["masks"] * has_masks]):
+        for name in ("checksum", "height", "width"):
+            running.update(records[name].tobytes())
     return running.hexdigest()
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from packer.preparation.geometry import Geometry, plan_geometry
 from readers.format import codecs
 from readers.format.fields import read_labels
 from readers.format.index import Array
@@ -42,11 +41,6 @@ def read_preview(pack: Pack, sample: int, side: int) -> tuple[Array, int]:
         raise pack.undecodable(sample, error) from error
 
 
-def geometry_of(pack: Pack, sample: int) -> Geometry:
-    recipe = pack.header.recipe
-    return plan_geometry(pack.column("origins").item(sample)[2:4], recipe.size, recipe.fit)
-
-
 def label_values(pack: Pack, number: int, samples: Iterable[int]) -> list[Any]:
     """Field `number` as a manifest would give it: class names or None, lists, numbers and texts."""
     field, values = pack.header.fields[number], read_labels(pack, number, samples)
@@ -62,7 +56,8 @@ def class_uses(pack: Pack, number: int) -> tuple[Array, Array]:
     ids = pack.column(f"field{number}")
     if pack.header.fields[number].kind == "class":
         return np.flatnonzero(ids >= 0), ids[ids >= 0]
-    return np.repeat(np.arange(pack.header.samples), np.diff(pack.column(f"field{number}-bounds"))), ids
+    samples = np.repeat(np.arange(pack.header.samples), np.diff(pack.column(f"field{number}-bounds")))
+    return samples, ids["label"].astype(np.int64) if pack.header.fields[number].kind == "boxes" else ids
 
 
 def distinct_shapes(table: Array) -> tuple[Array, Array, Array]:

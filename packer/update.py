@@ -16,6 +16,8 @@ from packer.console import Progress
 from packer.errors import BuildError
 from packer.verify import verify
 from readers.format.errors import PackError
+from readers.format.fields import read_labels
+from readers.format.index import Array
 from readers.format.pack import Pack
 from readers.format.shard import count_records
 
@@ -27,6 +29,7 @@ _LEAST_ALIVE = 0.5
 class UpdateOptions:
     source: Path | None = None
     root: Path | None = None
+    masks: Path | None = None
     allow_removals: bool = False
     recompute_stats: bool = False
     workers: int | None = None
@@ -41,7 +44,7 @@ def update(root: Path, given: UpdateOptions, progress: Progress) -> Summary:
     with output.sole_writer(root):
         pack = Pack(root)
         damaged = _damaged_shards(pack)
-        changes = find_changes(pack, given.source, given.root)
+        changes = find_changes(pack, source=given.source, root=given.root, masks=given.masks)
         removed, samples = changes.counts["removed"], pack.header.samples
         if removed > _MOST_REMOVED * samples and not given.allow_removals:
             raise BuildError(
@@ -77,19 +80,28 @@ def _keep(pack: Pack, changes: Changes, damaged: set[int]) -> tuple[Kept, int]:
     shards, shard_of = pack.header.shards, pack.records["shard"].tolist()
     alive = Counter(shard_of[sample] for sample in set(changes.same_pixels.values()))
     whole = [number for number in range(len(shards)) if number not in damaged]
-    staying = [n for n in whole if alive[n] >= _LEAST_ALIVE * count_records(pack.root / shards[n].name)]
+    mask_field = pack.header.field_of_kind("mask")
+    each = 1 if mask_field is None else 2
+    staying = [n for n in whole if each * alive[n] >= _LEAST_ALIVE * count_records(pack.root / shards[n].name)]
     renumbered = np.full(len(shards), -1)
     renumbered[staying] = np.arange(len(staying))
     pairs = np.array(list(changes.same_pixels.items()), np.int64).reshape(-1, 2)
     positions, samples = pairs[renumbered[pack.records["shard"][pairs[:, 1]]] >= 0].T
-    records = pack.records[samples]
-    records["shard"] = renumbered[records["shard"]]
+
+    def staying_records(column: str) -> Array:
+        records = pack.column(column)[samples]
+        records["shard"] = renumbered[records["shard"]]
+        return records
+
     kept = Kept(
         positions=positions.tolist(),
-        records=records,
+        records=staying_records("records"),
         origins=pack.column("origins")[samples],
         shards=tuple(shards[number] for number in staying),
         bad=changes.still_bad,
         next_shard_number=1 + max(int(shard.name.split("-")[1]) for shard in shards),
     )
+    if mask_field is not None:
+        classes = [ids.tolist() for ids in read_labels(pack, mask_field, samples)]
+        kept = replace(kept, masks=staying_records("masks"), mask_classes=classes)
     return kept, len(whole) - len(staying)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from packer.console import Progress
 from readers.format import codecs
+from readers.format.annotations import decode_mask
 from readers.format.errors import RESTORE, PackError
 from readers.format.files import File, RunningChecksum, checksum
 from readers.format.header import HEADER_NAME, Header
@@ -64,23 +66,29 @@ def verify(root: Path, depth: str = "full", progress: Progress = lambda done, to
 
 
 class _SamplesByShard:
-    """Each shard's samples in file order; none if the index is unreadable, which has its own report."""
+    """Each shard's records in file order, masks too; none if the index is unreadable, which has its own report."""
 
     def __init__(self, pack: Pack) -> None:
         self._pack = pack
 
-    def __call__(self, shard: int | None) -> tuple[Array, Array]:
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array, Array]:
+        pack = self._pack
         try:
-            records = self._pack.records
+            records = (
+                np.concatenate([pack.records, pack.column("masks")]) if "masks" in pack.header.index else pack.records
+            )
         except PackError:
             records = np.empty(0, RECORD)
-        if not hasattr(self, "_sorted"):
-            order = np.argsort(records["shard"], kind="stable")
-            self._sorted = order, np.searchsorted(records["shard"][order], range(len(self._pack.header.shards) + 1))
-        order, bounds = self._sorted
-        samples = order[:0] if shard is None else order[bounds[shard] : bounds[shard + 1]]
-        samples = samples[np.argsort(records["offset"][samples])]
-        return samples, records[samples]
+        order = np.argsort(records["shard"], kind="stable")
+        return records, order, np.searchsorted(records["shard"][order], range(len(pack.header.shards) + 1))
+
+    def __call__(self, shard: int | None) -> tuple[Array, Array]:
+        """Their numbers, and the records. A mask's number is its sample's plus the number of samples."""
+        records, order, bounds = self._sorted
+        numbers = order[:0] if shard is None else order[bounds[shard] : bounds[shard + 1]]
+        numbers = numbers[np.argsort(records["offset"][numbers])]
+        return numbers, records[numbers]
 
 
 def _check(pack: Pack, file: File, shard: int | None, samples_of: _SamplesByShard, depth: str) -> list[Problem]:
@@ -127,7 +135,8 @@ def _decode_all(pack: Pack, file: File, samples: Array, records: Array) -> Itera
         try:
             if value is None or checksum(value) != record["checksum"]:
                 raise ValueError("LMDB and the index disagree")
-            codecs.decode(np.frombuffer(value, np.uint8), record["height"], record["width"], pack.header.recipe)
+            decode = partial(codecs.decode, recipe=pack.header.recipe) if sample < pack.header.samples else decode_mask
+            decode(np.frombuffer(value, np.uint8), int(record["height"]), int(record["width"]))
         except ValueError as error:
             message = f"{pack.root / file.name} has an unusable record ({error}). {RESTORE}"
             yield Problem(file.name, message, _paths(pack, np.array([sample])))
@@ -145,6 +154,6 @@ def _check_index(pack: Pack) -> list[Problem]:
 
 def _paths(pack: Pack, samples: Array) -> tuple[str, ...]:
     try:
-        return tuple(map(pack.path, sorted(samples.tolist())))
+        return tuple(map(pack.path, np.unique(samples % pack.header.samples).tolist()))
     except PackError:  # the paths' own file is damaged, and has its own report
         return ()

@@ -4,19 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from readers.batching import collate
     from readers.dataset import LMDBDataset
     from readers.format.errors import PackError
     from readers.loader.loader import Loader
     from readers.pinning import pin_worker
     from readers.waiting import watch
 
-__all__ = ["LMDBDataset", "Loader", "PackError", "pin_worker", "watch"]
+__all__ = ["LMDBDataset", "Loader", "PackError", "collate", "pin_worker", "watch"]
 
 # Loaded on first use, so that build workers can import readers.format without torch.
 _HOMES = {
     "LMDBDataset": "readers.dataset",
     "Loader": "readers.loader.loader",
     "PackError": "readers.format.errors",
+    "collate": "readers.batching",
     "pin_worker": "readers.pinning",
     "watch": "readers.waiting",
 }

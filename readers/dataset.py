@@ -9,10 +9,12 @@ from typing import Any, SupportsIndex
 import torch
 from torch.utils.data import Dataset
 
+from readers.coco import coco_rows
 from readers.decode import read_image
 from readers.format.pack import Pack
 from readers.normalize import Normalizer, normalize_sample
-from readers.targets import stored_targets
+from readers.spatial import check_transform, run_together, without_empty_boxes
+from readers.targets import LazyTargets, Placed, read_placed, spatial_target, stored_targets
 from readers.transforms import Transform, prepare_steps, run_steps, steps_of
 
 
@@ -21,6 +23,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     The image is a uint8 [C, H, W] tensor that the caller owns. With `normalize=True` it is float32, normalized with
     the pack's statistics after `transform`. From a float16 pack it is float16 and always normalized.
+    With masks or boxes, `transform` takes and returns the image and the target.
     """
 
     def __init__(
@@ -49,6 +52,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.mean, self.std = header.statistics.mean, header.statistics.std
         self.stored_dtype = {"u1": torch.uint8, "<u2": torch.uint16, "<f2": torch.float16}[header.recipe.stored_dtype]
         self.stored_normalized = self.stored_dtype == torch.float16
+        self.is_spatial = header.is_spatial
+        self.ignore_index = header.recipe.ignore_index
         self._prepared_for: tuple[list[Transform], bool] | None = None
         self.steps()
 
@@ -57,8 +62,10 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
         sample = self._sample(index)
-        image = self.finish_image(() if self.transform is None else self.steps(), read_image(self.pack, sample))
-        return image, self.read_targets([sample])[0]
+        image, [target] = read_image(self.pack, sample), self.read_targets([sample])
+        if self.transform is not None:
+            image, target = self.run(self.steps(), image, target)
+        return self.finish_image(image), self.finish_target(target)
 
     def path(self, index: SupportsIndex) -> str:
         """The source file's path, relative to the source, with forward slashes."""
@@ -68,9 +75,27 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         """The stored bytes: a JPEG file, or the [H, W, C] pixels of a raw or float16 pack."""
         return self.pack.read(self._sample(index))[0].tobytes()
 
+    def original(self, index: SupportsIndex) -> dict[str, Any]:
+        """The upright source image's `height` and `width` and, with boxes, its `image_id` in the source."""
+        sample = self._sample(index)
+        facts: dict[str, Any] = dict(zip(("height", "width"), self.pack.geometry(sample).source, strict=True))
+        return (
+            facts
+            if self.pack.header.field_of_kind("boxes") is None
+            else facts | {"image_id": self.pack.image_id(sample)}
+        )
+
+    def coco_results(self, predictions: Sequence[Any], targets: Sequence[Any]) -> list[dict[str, Any]]:
+        """A batch's `boxes`, `labels` and `scores` as COCO's result rows, in the source's own pixels and ids."""
+        return [
+            row
+            for prediction, target in zip(predictions, targets, strict=True)
+            for row in coco_rows(self.pack, self._sample(target["index"]), prediction, target)
+        ]
+
     @property
-    def targets(self) -> list[Any]:
-        """Every sample's target, before `target_transform`."""
+    def targets(self) -> Sequence[Any]:
+        """Every sample's target, before any transform. Masks and boxes are read on demand."""
         return self._targets
 
     @targets.setter
@@ -78,7 +103,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         raise AttributeError("targets are the pack's own. To relabel, use target_transform or override __getitem__.")
 
     @cached_property
-    def _targets(self) -> list[Any]:
+    def _targets(self) -> Sequence[Any]:
+        if self.is_spatial:
+            return LazyTargets(self.placed_target, self.sample_numbers)
         return stored_targets(self.pack, self.sample_numbers)
 
     @property
@@ -90,21 +117,32 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         """The transform's steps. Users replace and edit transforms, so each new state is checked."""
         state = steps_of(self.transform), self.normalize
         if state != self._prepared_for:
+            if self.is_spatial:
+                check_transform(self.transform)
             self._steps = prepare_steps(self.transform, normalize=self.normalize, stored=self.stored_dtype)
             self._prepared_for = state
         return self._steps
 
-    def finish_image(self, steps: Sequence[Transform], image: Any) -> Any:
-        """Runs `steps`, which end the transform, and then normalizes if asked to."""
-        image = run_steps(steps, image) if steps else image
+    # `Loader` makes samples from the same pieces as `__getitem__`, which follow. They take the pack's sample numbers.
+
+    def read_targets(self, samples: Sequence[int]) -> list[Any]:
+        return list(map(self.placed_target, samples)) if self.is_spatial else stored_targets(self.pack, samples)
+
+    def placed_target(self, sample: int, placed: Placed | None = None, room: torch.Tensor | None = None) -> Any:
+        index = sample - self.sample_numbers.start
+        return spatial_target(self.pack, sample, index, placed or read_placed(self.pack, sample), room)
+
+    def run(self, steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
+        return run_together(steps, image, target) if self.is_spatial else (run_steps(steps, image), target)
+
+    def finish_image(self, image: Any) -> Any:
         if self.normalize and not self.stored_normalized:
             return normalize_sample(image, self.pack.header.statistics)
         return image
 
-    def read_targets(self, samples: Sequence[int]) -> list[Any]:
-        """The targets of the pack's sample numbers `samples`, after `target_transform`."""
-        targets = stored_targets(self.pack, samples)
-        return targets if self.target_transform is None else list(map(self.target_transform, targets))
+    def finish_target(self, target: Any) -> Any:
+        target = without_empty_boxes(target) if self.is_spatial else target
+        return target if self.target_transform is None else self.target_transform(target)
 
     def _sample(self, index: SupportsIndex) -> int:
         try:

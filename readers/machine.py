@@ -35,11 +35,11 @@ def allowed_cores_by_node(cpus: Path = Path("/sys/devices/system/cpu")) -> list[
 
 
 def local_ranks() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
 
 def local_rank() -> int:
-    return int(os.environ.get("LOCAL_RANK", 0)) % local_ranks()
+    return int(os.environ.get("LOCAL_RANK") or 0) % local_ranks()
 
 
 def _allowed_cores() -> set[int]:

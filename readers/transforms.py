@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.functional import to_pil_image
 
-Transform = Callable[[Any], Any]
+Transform = Callable[..., Any]
 
 TO_TENSOR = (v1.ToTensor, v2.ToTensor)
 PIL_TO_TENSOR = (v1.PILToTensor, v2.PILToTensor)
@@ -18,7 +19,7 @@ NORMALIZE = (v1.Normalize, v2.Normalize)
 CASTS = (v2.ToDtype, v1.ConvertImageDtype, v2.ConvertImageDtype)
 _TO_PIL = (v1.ToPILImage, v2.ToPILImage)
 _ANY_DTYPE = (*CASTS, *NORMALIZE, v1.Lambda, v2.Lambda)
-_FROM_PIL = TO_TENSOR + PIL_TO_TENSOR
+FROM_PIL = TO_TENSOR + PIL_TO_TENSOR
 
 # These read floats as 0..1 and clamp to it, which would ruin normalized pixels.
 _NEED_PLAIN_PIXELS = frozenset(
@@ -39,52 +40,59 @@ def steps_of(transform: Transform | None) -> list[Transform]:
     return [transform]
 
 
+def for_type(setting: Any, *kinds: type) -> Any:
+    """v2 transforms take some settings as a dict, by the type of their input. The first of `kinds` in it counts."""
+    if not isinstance(setting, dict):
+        return setting
+    return next((setting[kind] for kind in (*kinds, "others") if kind in setting), None)
+
+
 def as_pil(image: torch.Tensor) -> Any:
     return to_pil_image(image)
 
 
 def prepare_steps(transform: Transform | None, *, normalize: bool, stored: torch.dtype) -> list[Transform]:
     """The checked steps. If any need a PIL image, as ImageFolder gave them, the first is `as_pil`."""
-    for part in _parts(transform, set()):
+    for part in callables_in(transform):
         _check_part(part, normalize, stored == torch.float16)
     steps = steps_of(transform)
     for number, step in enumerate(steps):
-        parts = list(_parts(step, set()))
+        parts = list(callables_in(step))
         if stored != torch.uint8 or any(isinstance(part, _TO_PIL) for part in parts):
             break
-        if any(isinstance(part, _FROM_PIL) for part in parts):
-            return [as_pil, *steps] if number or not isinstance(step, _FROM_PIL) else steps
+        if any(isinstance(part, FROM_PIL) for part in parts):
+            return [as_pil, *steps] if number or not isinstance(step, FROM_PIL) else steps
     return steps
 
 
 def run_steps(steps: Sequence[Transform], image: Any) -> Any:
     for step in steps:
-        dtype = image.dtype if isinstance(image, torch.Tensor) else None
-        if dtype and isinstance(step, _FROM_PIL):
-            if isinstance(step, TO_TENSOR) and not dtype.is_floating_point:
-                image = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format).div_(
-                    torch.iinfo(dtype).max
-                )
-        elif (
-            dtype == torch.uint16
-            and type(step).__module__.startswith("torchvision")
-            and not isinstance(step, _ANY_DTYPE)
-        ):
-            # torch has few kernels for uint16.
-            image = tree_map_only(
-                torch.Tensor, lambda t: (t * 65535).round_().clamp_(0, 65535).to(torch.uint16), step(image / 65535)
-            )
-        elif dtype == torch.float16 and not isinstance(step, CASTS):
-            # On a CPU, torch's warps give NaN in float16.
-            image = tree_map_only(torch.Tensor, lambda t: t.half() if t.is_floating_point() else t, step(image.float()))
-        else:
-            try:
-                image = step(image)
-            except (TypeError, AttributeError) as error:
-                if "should be PIL" in str(error) or "'Tensor' object" in str(error):
-                    error.add_note("This step was given a tensor. If it needs a PIL image, put ToPILImage() first.")
-                raise
+        image = run_step(step, step, image)
     return image
+
+
+def run_step(step: Transform, call: Transform, image: Any) -> Any:
+    """`call` applies `step` to an image. Around it goes what the stored types need."""
+    dtype = image.dtype if isinstance(image, torch.Tensor) else None
+    if dtype and isinstance(step, FROM_PIL):
+        if isinstance(step, TO_TENSOR) and not dtype.is_floating_point:
+            floats = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format)
+            return floats.div_(torch.iinfo(dtype).max)
+        return image
+    if dtype == torch.uint16 and type(step).__module__.startswith("torchvision") and not isinstance(step, _ANY_DTYPE):
+        # torch has few kernels for uint16.
+        return tree_map_only(
+            torch.Tensor, lambda t: (t * 65535).round_().clamp_(0, 65535).to(torch.uint16), call(image / 65535)
+        )
+    if dtype == torch.float16 and not isinstance(step, CASTS):
+        # On a CPU, torch's warps give NaN in float16.
+        return tree_map_only(torch.Tensor, lambda t: t.half() if t.is_floating_point() else t, call(image.float()))
+    try:
+        return call(image)
+    except (TypeError, AttributeError) as error:
+        if "should be PIL" in str(error) or "'Tensor' object" in str(error):
+            error.add_note("This step was given a tensor. If it needs a PIL image, put ToPILImage() first.")
+        raise
 
 
 def _check_part(part: Any, normalize: bool, stored_normalized: bool) -> None:
@@ -101,16 +109,20 @@ def _check_part(part: Any, normalize: bool, stored_normalized: bool) -> None:
             )
     if stored_normalized and module.startswith("torchvision"):
         to_integers = isinstance(part, CASTS) and not getattr(part.dtype, "is_floating_point", True)
-        fill = getattr(part, "fill", None) or 0
-        if name in _NEED_PLAIN_PIXELS or to_integers or np.any(list(fill.values()) if isinstance(fill, dict) else fill):
+        fill = for_type(getattr(part, "fill", None), tv_tensors.Image, torch.Tensor) or 0
+        if name in _NEED_PLAIN_PIXELS or to_integers or np.any(fill):
             raise ValueError(
                 f"{part} works on plain pixel values, but a float16 pack holds normalized ones. "
                 "Remove it, or build the pack with --codec raw."
             )
 
 
-def _parts(value: Any, seen: set[int], depth: int = 8) -> Iterator[Any]:
+def callables_in(value: Any) -> Iterator[Any]:
     """`value` and the callables that it holds, as `RandomApply` or a user's two-view wrapper does."""
+    return _parts(value, set(), 8)
+
+
+def _parts(value: Any, seen: set[int], depth: int) -> Iterator[Any]:
     if id(value) in seen or not depth:
         return
     seen.add(id(value))

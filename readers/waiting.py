@@ -34,6 +34,8 @@ class Waiting:
         return min(1, self.waiting_seconds / self.seconds) if self.seconds else 0
 
     def __str__(self) -> str:
+        if self.batches == 1:
+            return f"readers.watch: waited {self.startup_seconds:.2f} s for the only batch. A verdict takes more."
         verdict = (
             "keeps up" if self.share < _FINE else "costs some time" if self.share < _STARVED else "is the bottleneck"
         )
@@ -55,6 +57,8 @@ class watch:
     """
 
     def __init__(self, loader: Iterable[Any], report: Callable[[Waiting], object] | None = _print) -> None:
+        if not (report is None or callable(report)):
+            raise TypeError("report must be a function that takes the result, or None. Leave it out to print.")
         self.loader, self._report = loader, report
         self.last: Waiting | None = None
 
@@ -144,6 +148,8 @@ def _advice(loader: Any, waits: bool, starts_slowly: bool) -> str:
     if not waits:
         if is_stock and starts_slowly and loader.num_workers and not loader.persistent_workers:
             return "Each epoch starts slowly: pass persistent_workers=True."
+        if starts_slowly:
+            return "But the first batch is slow to come: if that recurs in later epochs, make them longer."
         return "A faster one would gain little."
     if isinstance(loader, Loader):
         if "per sample" in repr(loader):

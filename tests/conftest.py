@@ -1,11 +1,14 @@
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import build, fill
 from hypothesis import settings
+
+from readers.loader import batches, cuda, feed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -50,6 +53,17 @@ def raw(tmp_path):
     """A place for a test's own source."""
     (tmp_path / "raw").mkdir()
     return tmp_path / "raw"
+
+
+@pytest.fixture(params=["cpu", "batched", *(pytest.param(name, marks=pytest.mark.cuda) for name in ("cuda", "nvjpeg"))])
+def device(request, monkeypatch):
+    """Each way that Loader makes a batch: CPU threads, batch operations on the CPU, and on a GPU with each decoder."""
+    if request.param == "batched":
+        for module in (feed, batches):
+            monkeypatch.setattr(module, "crops_as_batch", lambda device: True)
+    if request.param != "cpu":
+        monkeypatch.setattr(cuda.Cuda, "nvjpeg_turn", lambda self: nullcontext(request.param == "nvjpeg"))
+    return "cpu" if request.param in ("cpu", "batched") else "cuda"
 
 
 def pytest_runtest_setup(item):

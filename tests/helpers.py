@@ -2,6 +2,7 @@ import io
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -84,3 +85,16 @@ def with_startup(home, code):
     (home / "startup").mkdir(exist_ok=True)
     (home / "startup/sitecustomize.py").write_text(code)
     return {**os.environ, "PYTHONPATH": os.pathsep.join([str(home / "startup"), os.environ.get("PYTHONPATH", "")])}
+
+
+def result_of(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def rebuilt(pack, tmp_path, *options):
+    done = result_of("export", pack, tmp_path / "ex ported")
+    _, _, source, _, *given = shlex.split(done["command"])
+    build(source, tmp_path / "again", *given, *options)
+    return done["layout"], tmp_path / "again"

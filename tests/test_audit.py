@@ -63,9 +63,10 @@ def test_a_leak_between_splits_fails_and_gives_dataset_indices(raw, out):
     assert run("audit", out).stdout.splitlines()[-1] == "FAILED: 1 leak among 7 samples."
 
 
-@pytest.mark.parametrize("fit", ["crop", "short", "pad", "stretch"])
-def test_leaks_are_found_between_packs_of_other_recipes(source, packs, out, fit):
-    build(source, out, "--like", packs["jpeg"], "--size", 48, "--fit", fit, "--codec", "raw")
+@pytest.mark.parametrize("options", ["48 --codec raw", "48 --fit short", "90 --fit pad", "48 --fit stretch", "32x64"])
+def test_leaks_are_found_between_packs_of_other_recipes(source, packs, out, options):
+    build(source, out, "--like", packs["jpeg"], "--size", *options.split())
+    assert "different recipes" in run("audit", packs["jpeg"], out, "--exact").stderr
     found = audit(packs["jpeg"], out, code=1)
     assert paths(found, leak=True) == [[LMDBDataset(out).path(i)] * 2 for i in range(12)]
     assert not found["disagreements"] and not paths(found, conflict=True)

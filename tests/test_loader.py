@@ -2,7 +2,6 @@
 
 import os
 import threading
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -16,20 +15,10 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from readers import LMDBDataset, Loader, PackError
-from readers.loader import batches, cuda, feed
+from readers.loader import batches, feed
 
 BICUBIC = v1.InterpolationMode.BICUBIC
 NORMALIZE = ([0.4, 0.5, 0.6], [0.2, 0.3, 0.25])
-
-
-@pytest.fixture(params=["cpu", "batched", *(pytest.param(name, marks=pytest.mark.cuda) for name in ("cuda", "nvjpeg"))])
-def device(request, monkeypatch):
-    if request.param == "batched":
-        for module in (feed, batches):
-            monkeypatch.setattr(module, "crops_as_batch", lambda device: True)
-    if request.param != "cpu":
-        monkeypatch.setattr(cuda.Cuda, "nvjpeg_turn", lambda self: nullcontext(request.param == "nvjpeg"))
-    return "cpu" if request.param in ("cpu", "batched") else "cuda"
 
 
 @pytest.fixture(scope="module")

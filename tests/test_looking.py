@@ -3,7 +3,6 @@ import io
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -11,18 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import build, contents, fill, flip_bit, hwc, picture, psnr, run, save
+from helpers import build, contents, fill, flip_bit, hwc, picture, psnr, rebuilt, result_of, run, save
 from PIL import Image
 
 from readers import LMDBDataset
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;{{7}}"
-
-
-def result_of(*arguments):
-    result = run(*arguments, "--json")
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout)
 
 
 def test_info_tells_what_is_in_a_pack(raw, out):
@@ -66,6 +59,7 @@ def test_damage_is_reported(pack, tmp_path, command):
     more = {"export": [tmp_path / "to"], "report": ["-o", tmp_path / "r.html"]}.get(command, [])
     result = run(command, pack, *more)
     assert result.exit_code == 1 and "damaged" in result.stderr
+    assert not list(tmp_path.glob("to/*"))
 
 
 class Page(HTMLParser):
@@ -128,25 +122,23 @@ def test_the_report_stays_small_with_thousands_of_classes(raw, out, tmp_path):
     assert "2,480 classes in between" in (tmp_path / "r.html").read_text()
 
 
-def test_the_report_replaces_only_a_web_page(pack):
-    before = contents(pack)
-    assert run("report", pack, "-o", pack / "header.json").exit_code == 1
-    assert contents(pack) == before
+def test_the_report_replaces_only_an_earlier_report(pack, raw):
+    (raw / "index.html").write_text("mine")
+    before = contents(pack), contents(raw)
+    for output in (pack / "header.json", pack / "report.html", raw / "index.html"):
+        assert run("report", pack, "-o", output).exit_code == 1
+    assert (contents(pack), contents(raw)) == before
+    assert [run("report", pack, "-o", raw / "report.html").exit_code for _ in range(2)] == [0, 0]
 
 
-def rebuilt(pack, tmp_path, *options):
-    done = result_of("export", pack, tmp_path / "ex ported")
-    _, _, source, _, *given = shlex.split(done["command"])
-    build(source, tmp_path / "again", *given, *options)
-    return done["layout"], tmp_path / "again"
-
-
-@pytest.mark.parametrize("options", ["--codec jpeg", "--codec raw", "--mode gray --codec raw", "--mode gray16"])
+@pytest.mark.parametrize(
+    "options", ["--codec jpeg", "--codec raw", "--mode gray --codec raw", "--mode gray16", "--fit pad --codec raw"]
+)
 def test_an_export_builds_the_same_pack(raw, out, tmp_path, options):
     fill(raw, ["train/a/0.png", "train/a/0.jpg", "train/a/sub/0.png", "train/c/0.png", "val/c/0.png", "test/0.png"])
     (raw / "train/b").mkdir()
     build(raw, out, "--size", 32, "--mean", 0.5, "--std", 0.2, *options.split())
-    layout, again = rebuilt(out, tmp_path, "--like", out)
+    layout, again = rebuilt(out, tmp_path, "--mean", 0.5, "--std", 0.2)
     assert layout == "class folders"
     assert result_of("info", again)["fingerprint"] == result_of("info", out)["fingerprint"]
 
@@ -196,7 +188,7 @@ def test_export_stays_inside_its_directory_whatever_the_names(raw, out, tmp_path
 
 def test_export_overwrites_nothing(pack, raw):
     (raw / "mine.txt").write_text("mine")
-    for directory in (raw, raw / "mine.txt", pack / "inside"):
+    for directory in (raw, raw / "mine.txt", raw / "new/..", pack / "inside"):
         assert run("export", pack, directory).exit_code == 1
     assert contents(raw) == {"mine.txt": b"mine"} and not (pack / "inside").exists()
 
@@ -207,6 +199,7 @@ def test_a_dry_run_writes_nothing_and_predicts_each_size(raw, out):
     (raw / "bad.png").write_text("no")
     expected = result_of("build", raw, out, "--size", 128, "--dry-run")
     assert not out.exists() and [entry["path"] for entry in expected["bad_files"]] == ["bad.png"]
+    assert "will fail" in run("build", raw, out, "--dry-run", "--strict").stdout
     for choice in expected["choices"]:
         made = build(raw, out, "--size", 128, "--overwrite", *choice["options"].split())
         assert choice["size_bytes"] == pytest.approx(made["pack_bytes"], rel=0.1)

@@ -91,7 +91,7 @@ def test_the_checks_speak_only_of_what_is_wrong(packs, change, message):
 def test_without_a_gpu_the_cores_are_split(packs):
     job = Job(pack=Pack(packs["jpeg"]), split=None, batch_size=12, crop=None, cuda=False)
     [fault] = faults(HEALTHY, job, Ours(cores=16), 5000)
-    assert "torch.set_num_threads(12) and threads=4" in fault
+    assert "torch.set_num_threads(12), pass threads=4" in fault
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")

@@ -12,8 +12,9 @@ import numpy as np
 from packer.audit.search import group_close
 from packer.audit.sketches import SKETCH, look_alike, sketch
 from packer.console import Progress
-from packer.preparation.geometry import plan_geometry
+from packer.errors import BuildError
 from packer.stored import distinct_shapes, label_values
+from readers.format.geometry import plan_geometry
 from readers.format.index import Array
 from readers.format.pack import Pack
 
@@ -78,6 +79,10 @@ class Findings:
 
 def audit(packs: Sequence[Pack], *, exact: bool, workers: int | None, progress: Progress) -> Findings:
     samples = Samples(packs)
+    if exact and len({pack.header.recipe for pack in packs}) > 1:
+        raise BuildError(
+            "These packs have different recipes, so one picture has other pixels in each. Leave out --exact."
+        )
     # Identical records are decoded once.
     identities = np.concatenate([pack.records["checksum"] + pack.records["width"] for pack in packs])
     _, firsts, twin_of = np.unique(identities, return_index=True, return_inverse=True)
@@ -106,14 +111,14 @@ def audit(packs: Sequence[Pack], *, exact: bool, workers: int | None, progress: 
 
 def _sketch_all(samples: Samples, numbers: Array, workers: int | None, progress: Progress) -> Array:
     recipes = [pack.header.recipe for pack in samples.packs]
-    views = {r.size[0] / r.size[1] if r.size and r.fit == "crop" else None for r in recipes}
+    aspects = frozenset(r.size[1] / r.size[0] for r in recipes if r.size and r.fit == "crop")
     tasks = []
     for pack, start, own in zip(
         samples.packs, samples.starts, np.split(numbers, numbers.searchsorted(samples.starts[1:-1])), strict=False
     ):
         area = np.mean(pack.records["height"].astype(float) * pack.records["width"])
         step = int(np.clip(_TASK_PIXELS / area, 1, _TASK_SAMPLES))
-        tasks += [(pack, own[i : i + step] - start, len(views) > 1) for i in range(0, len(own), step)]
+        tasks += [(pack, own[i : i + step] - start, aspects) for i in range(0, len(own), step)]
     count = min(workers or joblib.cpu_count(), -(-len(tasks) // 2))
     sketches, done = np.empty(len(numbers), SKETCH), 0
     progress(done, len(numbers))
@@ -121,6 +126,8 @@ def _sketch_all(samples: Samples, numbers: Array, workers: int | None, progress:
         sketches[done : done + len(part)] = part
         done += len(part)
         progress(done, len(numbers))
+    if any(recipe.mode != "rgb" for recipe in recipes):
+        sketches["chroma"] = 0
     return sketches
 
 

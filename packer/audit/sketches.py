@@ -3,16 +3,23 @@
 The hash is pHash: the lowest 8 x 8 frequencies of the picture at 32 x 32, each compared with their median.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
-from packer.stored import geometry_of, read_preview
+from packer.stored import read_preview
+from readers.format.geometry import Geometry
 from readers.format.index import Array
 from readers.format.pack import Pack
 from readers.format.resample import Box, Resampler
 
 SKETCH = np.dtype([("hash", "u8"), ("luma", "u1", 16 * 16), ("chroma", "i1", 4 * 4 * 2), ("blank", "?")])
 
+# Width over height, of each cropped pack among those compared
+Aspects = frozenset[float]
+
 _SIDE = 32
+_MARGIN = 0.04
 # Levels of 255. Saving again, resizing or losing a colour profile moves a sketch by less than these, and another
 # subject in the same scene by more.
 _BLANK_RANGE = 4
@@ -22,13 +29,13 @@ _WORST_BRIGHTNESS, _WORST_CHROMA = 14, 20
 _TO_YCC = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, -0.081]], np.float32)
 
 
-def sketch(pack: Pack, samples: Array, centre_only: bool) -> Array:
-    """A SKETCH of each sample's content or, to compare packs of different fits, of its source's central square."""
+def sketch(pack: Pack, samples: Array, aspects: Aspects) -> Array:
+    """A SKETCH of each sample."""
     resample = Resampler("bilinear")
     small = np.empty((len(samples), _SIDE, _SIDE, 3), np.uint8)
     sketches = np.zeros(len(samples), SKETCH)
     for i, sample in enumerate(samples.tolist()):
-        small[i] = _shrunk(pack, sample, centre_only, resample)
+        small[i] = _shrunk(pack, sample, aspects, resample)
     for i in np.flatnonzero(np.ptp(small[:, 8:-8, 8:-8, 1], axis=(1, 2)) <= _BLANK_RANGE).tolist():
         sketches["blank"][i] = _is_blank(pack, samples.item(i))
     colours = small.reshape(-1, 3).astype(np.float32) @ _TO_YCC
@@ -55,32 +62,35 @@ def look_alike(ones: Array, others: Array) -> Array:
     )
 
 
-def _shrunk(pack: Pack, sample: int, centre_only: bool, resample: Resampler) -> Array:
+def _shrunk(pack: Pack, sample: int, aspects: Aspects, resample: Resampler) -> Array:
     pixels, by = read_preview(pack, sample, _SIDE * 3 // 2)
-    left, top, right, bottom = (edge / by for edge in _window(pack, sample, centre_only))
-    return resample(pixels, (left, top, right, bottom), _SIDE, _SIDE)
+    left, top, right, bottom = _window(pack.geometry(sample), aspects)
+    return resample(pixels, (left / by, top / by, right / by, bottom / by), _SIDE, _SIDE)
 
 
-def _window(pack: Pack, sample: int, centre_only: bool) -> Box:
-    geometry = geometry_of(pack, sample)
-    (top, left), (height, width) = geometry.corner, geometry.content
-    x = y = 0.0
-    if centre_only:
-        source_width, source_height = geometry.box[2] - geometry.box[0], geometry.box[3] - geometry.box[1]
-        side = min(source_width, source_height)
-        x, y = width * (1 - side / source_width) / 2, height * (1 - side / source_height) / 2
-    return left + x, top + y, left + width - x, top + height - y
+@lru_cache(maxsize=1024)
+def _window(geometry: Geometry, aspects: Aspects) -> Box:
+    """The part of the source that every crop keeps, less a margin into which padding may have bled."""
+    height, width = geometry.source
+    kept = np.array([(width, height), *((height * aspect, width / aspect) for aspect in aspects)]).min(0)
+    scale, _ = geometry.scale_and_shift()
+    half = np.minimum(kept * scale, geometry.content[::-1]) * (1 - 2 * _MARGIN) / 2
+    centre = np.array(geometry.corner[::-1]) + np.array(geometry.content[::-1]) / 2
+    left, top, right, bottom = np.concatenate([centre - half, centre + half]).tolist()
+    return left, top, right, bottom
 
 
 def _is_blank(pack: Pack, sample: int) -> bool:
     """At full size, where a few stars or a thin line still show."""
-    left, top, right, bottom = map(int, _window(pack, sample, False))
-    pixels = read_preview(pack, sample, 1 << 20)[0][top:bottom, left:right]
+    pixels = read_preview(pack, sample, 1 << 20)[0][pack.geometry(sample).window]
     if pack.header.recipe.fit == "pad" and min(pixels.shape[:2]) > 16:  # JPEG rings beside the padding
         pixels = pixels[8:-8, 8:-8]
     return all(np.ptp(pixels[..., channel]) <= _BLANK_RANGE for channel in range(pixels.shape[2]))
 
 
 def _pooled(planes: Array, side: int) -> Array:
-    means = np.repeat(np.eye(side, dtype=np.float32), _SIDE // side, 1) * np.float32(side / _SIDE)
+    """With overlapping weights, so that it matters little how sharp a copy is."""
+    distances = np.abs((np.arange(_SIDE) + 0.5) * side / _SIDE - (np.arange(side)[:, None] + 0.5))
+    weights = (1.25 - distances).clip(0).astype(np.float32)
+    means = weights / weights.sum(1, keepdims=True)
     return np.rint(means @ planes @ means.T).reshape(len(planes), -1)

@@ -14,11 +14,14 @@ from packer.build import output
 from packer.build.listing import Listing, make_listing
 from packer.build.plan import rough_seconds
 from packer.build.run import Options
+from packer.build.skipped import allowed_bad
 from packer.errors import BadFile, BuildError, Unsupported
-from packer.preparation.sample import Sample, prepare_sample
+from packer.preparation.item import prepare_item
+from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums
 from packer.sources.source import Item, close_kept
 from readers.format import codecs
+from readers.format.annotations import encode_mask
 from readers.format.index import ORIGIN, RECORD
 from readers.format.recipe import Recipe, Statistics
 from readers.format.shard import write_shard
@@ -26,6 +29,7 @@ from readers.machine import usable_memory_bytes
 
 _SAMPLE_SECONDS, _LEAST_ITEMS, _MOST_ITEMS = 0.5, 12, 1000
 _TRIAL_SHARD_BYTES = 8 << 20
+_WILL_FAIL = "At this rate of bad files the build will fail. Mend them, or raise --max-bad."
 _START_SECONDS = 0.6
 # float16 keeps all 256 levels apart whatever the statistics are, so any will do.
 _ANY_STATISTICS = 0.45, 0.25
@@ -68,10 +72,11 @@ class _Tally:
         recipe, started = self.recipe, time.perf_counter()
         keeps = recipe.codec == "jpeg" and recipe.keep_jpeg
         record = (sample if keeps else sample._replace(original=None)).record(recipe, self._statistics)
+        records = [record] if sample.mask is None else [record, encode_mask(sample.mask)]
         self.seconds += time.perf_counter() - started
         if self.size_bytes < _TRIAL_SHARD_BYTES:
-            self._records.append(record)
-        self.size_bytes += len(record)
+            self._records += records
+        self.size_bytes += sum(map(len, records))
         if recipe.codec == "jpeg":
             error = codecs.decode_jpeg(record, recipe.channels).astype(np.int16) - sample.pixels()
             self.errors.append(float(np.square(error, dtype=np.float32).mean()))
@@ -87,9 +92,10 @@ class _Tally:
 
 
 def estimate(out: Path, options: Options) -> Estimate:
-    started, recipe = time.perf_counter(), options.recipe
-    output.check_output(out, options.selection.source, overwrite=options.overwrite)
+    started = time.perf_counter()
+    output.check_output(out, options.selection.source, overwrite=True)
     listing = make_listing(options.selection, out)
+    recipe = options.recipe_for(listing)
     listing_seconds, count = time.perf_counter() - started, len(listing.items)
     tallies = {name: _Tally(variant) for name, variant in _variants(recipe).items()}
     items = _spread(listing, recipe)
@@ -98,7 +104,9 @@ def estimate(out: Path, options: Options) -> Estimate:
         raise BuildError(f"All {len(items):,} files tried are bad, such as {bad[0]['path']}: {bad[0]['reason']}.")
 
     workers = options.workers or joblib.cpu_count()
-    disk = shutil.disk_usage(next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())).free
+    if not (home := next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())).is_dir():
+        raise BuildError(f"{home} is a file, so {out} cannot be made. Choose another output.")
+    disk = shutil.disk_usage(home).free
     memory, scale, choices = usable_memory_bytes(), count / len(items), list[Choice]()
     index_bytes = sum(len(item.path) + RECORD.itemsize + ORIGIN.itemsize + 16 for item in listing.items)
     for name, tally in tallies.items():
@@ -123,7 +131,7 @@ def estimate(out: Path, options: Options) -> Estimate:
         free_disk_bytes=disk,
         free_memory_bytes=memory,
         choices=choices,
-        notes=listing.notes,
+        notes=listing.notes + [_WILL_FAIL] * (len(bad) * scale > allowed_bad(count, options.max_bad)),
     )
 
 
@@ -159,7 +167,7 @@ def _try(
             data = listing.source.read(item.path, item.size_bytes, item.where)
             if listing.source.sequential:  # skipping to an item costs what the build spends on all in between
                 started = time.perf_counter()
-            sample = prepare_sample(data, recipe)
+            sample = prepare_item(data, item.annotation, recipe)
         except BadFile as reason:
             bad.append({"path": item.path, "reason": str(reason)})
             continue

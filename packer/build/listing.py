@@ -1,6 +1,6 @@
 """All that a build knows before it touches a pixel: the items, their labels, and the order in which to read them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -11,6 +11,7 @@ from packer.labels.choose import LabelOptions, Labels, choose_labels
 from packer.sources.detect import open_source
 from packer.sources.source import Item, Request, Source, close_kept
 from readers.format.header import Header
+from readers.format.recipe import SPATIAL_KINDS
 
 _PLAIN_OPTIONS = ("path_column", "split_column", "val_fraction")
 
@@ -25,28 +26,36 @@ class Selection:
     path_column: str | None = None
     split_column: str | None = None
     val_fraction: float | None = None
+    masks: Path | None = None
 
     def remembered(self) -> dict[str, Any]:
         return {
             "path": str(self.source.resolve()),
             "root": self.root and str(self.root.resolve()),
+            "masks": self.masks and str(self.masks.resolve()),
             "numeric_classes": self.labels.numeric_classes,
             **{name: getattr(self, name) for name in _PLAIN_OPTIONS},
         }
 
     @classmethod
-    def recall(cls, header: Header, source: Path | None, root: Path | None) -> "Selection":
-        """With the pack's own fields and class ids, to which new classes may be added."""
+    def recall(cls, header: Header, moved: Mapping[str, Path | None]) -> "Selection":
+        """With the pack's own fields and class ids, to which new classes may be added.
+
+        `moved` may give the source, root or masks a new place.
+        """
         known = header.source
         labels = LabelOptions(
-            columns=tuple((field.name, field.kind) for field in header.fields) or (("none", None),),
+            columns=tuple((field.name, field.kind) for field in header.fields if field.kind != "mask")
+            or (("none", None),),
             numeric_classes=known["numeric_classes"],
             like=header.fields,
             may_grow=True,
+            masks=bool(known["masks"]),
         )
         return cls(
-            source=source or Path(known["path"]),
-            root=root or (known["root"] and Path(known["root"])),
+            source=moved.get("source") or Path(known["path"]),
+            root=moved.get("root") or (known["root"] and Path(known["root"])),
+            masks=known["masks"] and (moved.get("masks") or Path(known["masks"])),
             labels=labels,
             **{name: known[name] for name in _PLAIN_OPTIONS},
         )
@@ -65,6 +74,10 @@ class Listing:
     def classes(self) -> Labels | None:
         return _first_classes(self.labels)
 
+    @property
+    def is_spatial(self) -> bool:
+        return any(labels.field.kind in SPATIAL_KINDS for labels in self.labels)
+
 
 def make_listing(selection: Selection, out: Path) -> Listing:
     options, val_fraction = selection.labels, selection.val_fraction
@@ -76,6 +89,7 @@ def make_listing(selection: Selection, out: Path) -> Listing:
         root=selection.root,
         path_column=selection.path_column,
         split_column=selection.split_column,
+        masks=selection.masks,
     )
     try:
         source = open_source(request)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,11 @@ class Options:
     workers: int | None = None
     overwrite: bool = False
     max_bad: MaxBad | None = None
+    fit_is_default: bool = False
+
+    def recipe_for(self, listing: Listing) -> Recipe:
+        """With masks or boxes, nothing labelled is cut off unless the user asks for it."""
+        return replace(self.recipe, fit="pad") if self.fit_is_default and listing.is_spatial else self.recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +68,7 @@ def build(out: Path, options: Options, progress: Progress) -> Summary:
 
 def assemble(out: Path, listing: Listing, kept: Kept, options: Options, progress: Progress, started: float) -> Summary:
     """Prepares all that is not `kept`, and publishes the pack. The caller is `out`'s sole writer."""
-    recipe, settled = options.recipe, {*kept.positions, *kept.bad}
+    recipe, settled = options.recipe_for(listing), {*kept.positions, *kept.bad}
     to_read = [i for i in listing.to_read if i not in settled] if settled else listing.to_read
     items = [listing.items[i] for i in to_read]
     with start_workers(options.workers, options.scheduler) as workers:
@@ -83,15 +88,18 @@ def assemble(out: Path, listing: Listing, kept: Kept, options: Options, progress
     receipts = [receipt for _, receipt in written if receipt.shard]
     training = [receipt for run, receipt in written if receipt.shard and is_training(items[run.start].split)]
     index = Index(listing, kept, fresh, receipts)
+    columns = {
+        name: output.add_file(out, f"index-{name}", ".npy", encode_column(c)) for name, c in index.columns(recipe)
+    }
     header = Header(
         recipe=recipe,
         statistics=statistics or _statistics((r.sums for r in training or receipts), options),
         source={"kind": listing.source.kind, **options.selection.remembered()},
         splits=index.splits,
-        fields=tuple(labels.field for labels in listing.labels),
+        fields=tuple(index.fields),
         skipped_count=len(bad),
         skipped=output.add_file(out, "skipped", ".jsonl", skipped),
-        index={name: output.add_file(out, f"index-{name}", ".npy", encode_column(c)) for name, c in index.columns()},
+        index=columns,
         shards=(*kept.shards, *(receipt.shard for receipt in receipts if receipt.shard)),
     )
     output.publish(out, header)
@@ -105,7 +113,7 @@ def assemble(out: Path, listing: Listing, kept: Kept, options: Options, progress
         changes={change.name.lower(): int(np.count_nonzero(origins["changes"] & change.value)) for change in Change},
         cut_share=sum(receipt.cut_share_total for receipt in receipts) / max(1, len(fresh)),
         one_shape=not (np.ptp(records["height"]) or np.ptp(records["width"])),
-        notes=listing.notes + [f"Resumed: {resumed:,} samples were done already."] * (resumed > 0),
+        notes=listing.notes + index.notes + [f"Resumed: {resumed:,} samples were done already."] * (resumed > 0),
         seconds=time.perf_counter() - started,
     )
 

@@ -23,6 +23,12 @@ def encode_skipped(items: Sequence[Item], bad: Mapping[int, str]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
+def allowed_bad(items: int, limit: MaxBad | None) -> float:
+    if limit:
+        return limit.amount * items / 100 if limit.percent else limit.amount
+    return max(10, items / 100)
+
+
 def too_many_bad(listing: Listing, bad: Mapping[int, str], limit: MaxBad | None) -> str | None:
     """Why the build must fail, if it must. A limit that the user gives replaces both default rules."""
     items = listing.items
@@ -31,12 +37,11 @@ def too_many_bad(listing: Listing, bad: Mapping[int, str], limit: MaxBad | None)
     remedy = f"Mend them, or skip them with --max-bad {len(bad)}{instead}; the work done so far is kept."
     if len(bad) == len(items):
         return f"{count}, so there is nothing to pack."
-    if limit:
-        allowed = limit.amount * len(items) / 100 if limit.percent else limit.amount
-        return f"{count}, and {int(allowed):,} are allowed. {remedy}" if len(bad) > allowed else None
-    if len(bad) > max(10, len(items) / 100):
-        return f"{count}, which is over 1%. {remedy}"
-    if not bad:
+    if len(bad) > (allowed := allowed_bad(len(items), limit)):
+        return (
+            f"{count}, and {int(allowed):,} are allowed. {remedy}" if limit else f"{count}, which is over 1%. {remedy}"
+        )
+    if limit or not bad:
         return None
     totals = _groups(listing, range(len(items)))
     # A class that a manifest names once, in a row with no file, had no files to lose.

@@ -12,8 +12,10 @@ import xxhash
 
 from packer.build.guard import HANG_SECONDS, Guard
 from packer.errors import BadFile, BuildError, Unsupported
-from packer.preparation.sample import Sample, prepare_sample
+from packer.preparation.item import prepare_item
+from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums, Sums
+from readers.format.annotations import encode_mask
 from readers.format.files import File, checksum
 from readers.format.header import UNFINISHED_NAME, VERSION
 from readers.format.index import RECORD, Array
@@ -24,6 +26,7 @@ ROW = np.dtype(
     [(name, RECORD[name]) for name in ("offset", "length", "checksum", "height", "width")]
     + [("source_height", "<u4"), ("source_width", "<u4"), ("changes", "<u2")]
 )
+_TABLES = ("rows", "mask_rows")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,7 @@ class Task:
     number: int
     out: Path
     read: Callable[[str, int, Any], bytes]
-    items: list[tuple[Any, ...]]  # path, size, stamp, where
+    items: list[tuple[Any, ...]]  # path, size, stamp, where, annotation
     recipe: Recipe
     statistics: Statistics | None  # for float16
     deadly: frozenset[int] = frozenset()  # the positions of items known to kill their worker
@@ -51,19 +54,24 @@ class Task:
 class Receipt:
     shard: File | None  # None if every item was bad
     rows: Array  # a ROW for each sample
+    mask_rows: Array  # and for its mask, if there are any
+    mask_values: list[list[int]]
     bad: dict[int, str]  # an item's position in the task, and the reason
     sums: Sums
     cut_share_total: float
     reused: bool = False
 
     def encode(self) -> bytes:
-        return json.dumps({**asdict(self), "rows": self.rows.tolist(), "bad": list(self.bad.items())}).encode()
+        tables = {name: getattr(self, name).tolist() for name in _TABLES}
+        return json.dumps({**asdict(self), **tables, "bad": list(self.bad.items())}).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Receipt":
         found = json.loads(data)
         shard = found["shard"] and File(**found["shard"])
-        return cls(**{**found, "shard": shard, "rows": _table(found["rows"]), "bad": dict(found["bad"])})
+        return cls(
+            **{**found, "shard": shard, **{name: _table(found[name]) for name in _TABLES}, "bad": dict(found["bad"])}
+        )
 
 
 def run_task(task: Task) -> Receipt:
@@ -72,7 +80,8 @@ def run_task(task: Task) -> Receipt:
         return receipt
     bad: dict[int, str] = {}
     sums = PixelSums(task.recipe)
-    facts, cut_shares = [], []
+    facts: list[tuple[int, ...]] = []
+    cut_shares, mask_values = [], []
 
     def records() -> Iterator[bytes]:
         for sample in _samples(task, bad):
@@ -80,6 +89,10 @@ def run_task(task: Task) -> Receipt:
             facts.append((*sample.geometry.canvas, *sample.geometry.source, sample.changes))
             cut_shares.append(sample.geometry.cut_share)
             yield sample.record(task.recipe, task.statistics)
+            if sample.mask is not None:
+                facts.append((*sample.mask.shape, 0, 0, 0))
+                mask_values.append(list(sample.mask_values))
+                yield encode_mask(sample.mask)
 
     draft = receipt_path.with_suffix(f".{os.urandom(8).hex()}.part")
     try:
@@ -88,9 +101,12 @@ def run_task(task: Task) -> Receipt:
             draft.replace(task.out / shard.name)
     finally:
         draft.unlink(missing_ok=True)
+    rows = _table([place + fact for place, fact in zip(places, facts, strict=True)])
     receipt = Receipt(
         shard=shard if places else None,
-        rows=_table([place + fact for place, fact in zip(places, facts, strict=True)]),
+        rows=rows[::2] if mask_values else rows,
+        mask_rows=rows[1::2] if mask_values else rows[:0],
+        mask_values=mask_values,
         bad=bad,
         sums=sums.result(),
         cut_share_total=sum(cut_shares),
@@ -109,13 +125,13 @@ def measure_task(task: Task) -> Sums:
 
 def _samples(task: Task, bad: dict[int, str]) -> Iterator[Sample]:
     with Guard(task.unfinished, task.number) as guard:
-        for position, (path, size_bytes, _, where) in enumerate(task.items):
+        for position, (path, size_bytes, _, where, annotation) in enumerate(task.items):
             try:
                 if position in task.deadly:
                     raise BadFile(f"it crashed its decoder, or kept it busy for over {HANG_SECONDS} s")
                 data = task.read(path, size_bytes, where)
                 guard.begin(position)
-                sample = prepare_sample(data, task.recipe, guard.reserve)
+                sample = prepare_item(data, annotation, task.recipe, guard.reserve)
             except BadFile as reason:
                 bad[position] = str(reason)
                 continue

@@ -55,7 +55,7 @@ class Work:
                 number=number,
                 out=self.out.absolute(),
                 read=self.read,
-                items=[items[i][:4] for i in runs[number]],
+                items=[(*items[i][:4], items[i].annotation) for i in runs[number]],
                 recipe=self.recipe,
                 statistics=statistics,
             )

@@ -19,7 +19,7 @@ max_bad_option = click.option(
 root_option = click.option(
     "--root",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where a manifest's images are. Default: beside it.",
+    help="Where the images of a manifest, COCO or YOLO file are. Default: beside it.",
 )
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths."
@@ -43,7 +43,7 @@ def choice(values: Any) -> click.Choice[str]:
     "--fit",
     type=choice(FITS),
     help="crop (default): fill the size and cut off the rest. short: short side to N, for random crops. "
-    "pad: letterbox in black. stretch: squash.",
+    "pad (default with masks or boxes): letterbox in black. stretch: squash.",
 )
 @click.option("--filter", type=choice(FILTERS), help="Antialiased resizing filter. Default: bilinear.")
 @click.option("--codec", type=choice(CODECS), help="jpeg (default), lossless raw, or already normalized float16.")
@@ -89,6 +89,27 @@ def choice(values: Any) -> click.Choice[str]:
     metavar="F",
     help="Hold out this share of each class as the split val.",
 )
+@click.option(
+    "--masks",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with a mask for each image, of the same name or with a suffix such as _mask.",
+)
+@click.option(
+    "--ignore-index", type=click.IntRange(-32768, 65535), metavar="N", help="What a mask's padding holds. Default: 255."
+)
+@click.option(
+    "--mask-colours",
+    "--mask-colors",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=options.parse_colours,
+    help="For masks in colour: a line such as road,128,64,128 for each class, in the order of their ids.",
+)
+@click.option(
+    "--mask-threshold",
+    type=click.IntRange(1, 65535),
+    metavar="N",
+    help="For black and white masks with soft edges or in JPEG: values of N or more become 1, and the rest 0.",
+)
 @root_option
 @click.option("--path-column", metavar="COLUMN", help="The column of the images, if it is not obvious.")
 @click.option("--split-column", metavar="COLUMN", help="The column of the splits, if it is not obvious.")
@@ -106,7 +127,8 @@ def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Pack the images in SOURCE into the directory OUT.
 
     SOURCE is a folder (flat, by class, or by split), a CSV, TSV or JSONL manifest, a zip or tar archive, a Parquet
-    file, a folder of WebDataset or Parquet shards, an LMDB of images, or another pack.
+    file, a folder of WebDataset or Parquet shards, an LMDB of images, or another pack. For boxes, it is a COCO
+    JSON file, a YOLO dataset's YAML file, or a Pascal VOC folder.
 
     Run the same command again to resume an interrupted build.
     """
@@ -131,6 +153,7 @@ def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
 @pack_argument
 @click.option("--source", type=click.Path(exists=True, path_type=Path), help="The source's new place, if it moved.")
 @root_option
+@click.option("--masks", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The masks' new place.")
 @click.option("--allow-removals", is_flag=True, help="Go on even if over a tenth of the samples would be removed.")
 @click.option("--recompute-stats", is_flag=True, help="Measure the mean and std again. Trained models expect the old.")
 @workers_option

@@ -78,6 +78,19 @@ def parse_classes(context: click.Context, option: click.Parameter, path: Path | 
     return names
 
 
+def parse_colours(context: click.Context, option: click.Parameter, path: Path | None) -> dict[int, str] | None:
+    if path is None:
+        return None
+    from packer.labels.colours import read_colours
+
+    try:
+        return read_colours(path)
+    except UnicodeDecodeError:
+        raise click.BadParameter(f"{path} is not UTF-8 text.") from None
+    except ValueError as problem:
+        raise click.BadParameter(f"{path}: {problem}.") from None
+
+
 def parse_colour(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
@@ -121,9 +134,13 @@ def build_options(given: dict[str, Any]) -> "Options":
         ("stats", "mean"),
         ("stats", "std"),
         ("classes", "numeric_classes"),
+        ("mask_colours", "mask_threshold"),
     ):
         if given[one] and given[other]:
-            raise click.UsageError(f"Give either --{one} or --{other.replace('_', '-')}, not both.")
+            raise click.UsageError(f"Give either {_flag(one)} or {_flag(other)}, not both.")
+    for name in ("ignore_index", "mask_colours", "mask_threshold"):
+        if given[name] is not None and not given["masks"]:
+            raise click.UsageError(f"{_flag(name)} needs --masks.")
     like = read_header(given["like"]) if given["like"] else None
     mode = read_header(given["source"]).recipe.mode if is_pack(str(given["source"])) else Recipe().mode
     recipe = _recipe(given, like.recipe if like else Recipe(mode=mode))
@@ -143,9 +160,14 @@ def build_options(given: dict[str, Any]) -> "Options":
                 classes=given["classes"],
                 numeric_classes=given["numeric_classes"],
                 like=like.fields if like else (),
+                masks=bool(given["masks"]),
+                mask_classes=tuple((given["mask_colours"] or {}).values()),
             ),
-            **{name: given[name] for name in ("source", "val_fraction", "root", "path_column", "split_column")},
+            **{
+                name: given[name] for name in ("source", "val_fraction", "root", "masks", "path_column", "split_column")
+            },
         ),
+        fit_is_default=bool(recipe.size) and not (given["fit"] or (like and like.recipe.size)),
         scheduler=given["scheduler"],
         workers=given["workers"],
         overwrite=given["overwrite"],
@@ -153,9 +175,14 @@ def build_options(given: dict[str, Any]) -> "Options":
     )
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def _recipe(given: dict[str, Any], base: Recipe) -> Recipe:
-    chosen = {name: given[name] for name in vars(base) if given.get(name) not in (None, False)}
+    chosen = {name: given[name] for name in vars(base) if given.get(name) is not None and given[name] is not False}
     recipe = replace(base, **chosen)
+    recipe = replace(recipe, mask_colours=tuple(recipe.mask_colours))
     if recipe.mode == "gray16":
         if chosen.get("codec", "raw") != "raw":
             raise click.UsageError("--mode gray16 needs --codec raw: the others hold fewer than 16 bits.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.errors import BuildError
+from packer.export.coco import coco_text
 from packer.export.paths import Stems, safe_name
 from packer.sources.layout import arrange, tree_of
 from packer.sources.manifest import EXPORTED_MANIFEST, FIELDS_SUFFIX
@@ -26,7 +27,25 @@ class Layout:
 
 
 def choose_layout(pack: Pack, suffix: str) -> Layout:
-    return _folders(pack, suffix) or _manifest(pack, suffix)
+    return _coco(pack, suffix) or _folders(pack, suffix) or _manifest(pack, suffix)
+
+
+def _coco(pack: Pack, suffix: str) -> Layout | None:
+    if (number := pack.header.field_of_kind("boxes")) is None:
+        return None
+    images = _in_one_folder(pack, suffix)
+    texts: dict[str, Iterable[str]] = {
+        f"annotations/instances_{safe_name(split.name or 'all')}.json": coco_text(
+            pack, number, pack.split(split.name), images
+        )
+        for split in pack.header.splits
+    }
+    return Layout(name="images/ and COCO files in annotations/", images=images, texts=texts)
+
+
+def _in_one_folder(pack: Pack, suffix: str) -> list[str]:
+    stems = Stems()
+    return [stems.take(["images"], path) + suffix for path in pack.ragged("paths").texts()]
 
 
 def _folders(pack: Pack, suffix: str) -> Layout | None:
@@ -62,8 +81,8 @@ def _folders(pack: Pack, suffix: str) -> Layout | None:
 
 
 def _manifest(pack: Pack, suffix: str) -> Layout:
-    fields, stems, splits = pack.header.fields, Stems(), pack.split_names()
-    images = [stems.take(["images"], path) + suffix for path in pack.ragged("paths").texts()]
+    fields = [field for field in pack.header.fields if field.kind != "mask"]
+    images, splits = _in_one_folder(pack, suffix), pack.split_names()
     taken = {column_key(field.name) for field in fields}
     path_column, split_column = (_free_name(name, taken) for name in ("path", "split"))
 

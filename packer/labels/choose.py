@@ -1,7 +1,7 @@
 """Chooses the label fields, and gives each class its id."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from packer.errors import BuildError
@@ -9,6 +9,7 @@ from packer.labels import values as cells
 from packer.labels.naming import find_column, obvious_labels
 from packer.sources.names import spelling_key
 from packer.sources.source import Column, Source
+from readers.format.annotations import BACKGROUND
 from readers.format.fields import NO_LABEL, Field
 
 _MAX_CLASS_ID = 1_000_000
@@ -26,6 +27,8 @@ class LabelOptions:
     numeric_classes: bool = False
     like: tuple[Field, ...] = ()
     may_grow: bool = False  # whether classes that `like` lacks are added after its own
+    masks: bool = False
+    mask_classes: tuple[str, ...] = ()  # from a colour table
 
     @property
     def known_classes(self) -> tuple[str, ...]:
@@ -35,24 +38,33 @@ class LabelOptions:
 @dataclass(frozen=True)
 class Labels:
     field: Field
-    values: list[Any]  # for each item: a class id, a list of ids, a number, a list of numbers or a text
+    values: list[Any]  # for each item: a class id, a list of ids, a number, a list of numbers, a text or Objects
 
 
 def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], list[str]]:
     """The fields with their values, and notes for the user."""
     chosen: list[Labels] = []
     notes = []
-    wanted = _wanted(source, options)
+    wanted, likes = _wanted(source, options), [field for field in options.like if field.kind != "mask"]
     for name, kind in wanted.items():
         column = source.columns[name]
         if all(map(cells.is_missing, column.values)) and not options.like:
             raise BuildError(f"The label column {name!r} is empty. Choose another with --label, or pass --label none.")
-        like = next((f for f in options.like if f.name == name or len(options.like) == len(wanted) == 1), None)
+        like = next((f for f in likes if f.name == name or len(likes) == len(wanted) == 1), None)
+        if like and (like.kind == "boxes") != (column.kind == "boxes"):
+            like = None
         given = None if any(labels.field.classes for labels in chosen) else options.classes
         try:
-            kind = kind or column.kind or (like and like.kind) or cells.guess_kind(name, column.values)
+            kind = (
+                (column.kind != "boxes" and kind)
+                or column.kind
+                or (like and like.kind)
+                or cells.guess_kind(name, column.values)
+            )
             if kind in _PLAIN_KINDS:
                 chosen.append(Labels(Field(name, kind), _PLAIN_KINDS[kind](column.values)))
+            elif column.kind == "boxes":
+                chosen.append(_with_boxes(name, column, given, like, options.may_grow))
             else:
                 fixed = given or (like.classes if like else None)
                 if fixed and options.may_grow:
@@ -65,6 +77,12 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
                 f"Mend it, or choose another kind with --label {name}:KIND."
             ) from None
         notes += _notes(chosen[-1], column, source.kind)
+    if options.masks:
+        like = next((field for field in options.like if field.kind == "mask"), Field("mask", "mask"))
+        given = options.mask_classes or (() if any(labels.field.classes for labels in chosen) else options.classes)
+        if like.name in wanted:
+            raise BuildError(f"The column {like.name!r} cannot be a label beside --masks. Rename it.")
+        chosen.append(Labels(replace(like, classes=given or like.classes), []))
     if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
         raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
     if unused := [name for name in source.columns if name not in wanted]:
@@ -77,8 +95,8 @@ def _wanted(source: Source, options: LabelOptions) -> dict[str, str | None]:
         return {}
     if options.columns:
         return {find_column(source.columns, name): kind for name, kind in options.columns}
-    if options.like and all(field.name in source.columns for field in options.like):
-        return dict.fromkeys(field.name for field in options.like)
+    if options.like and all(field.name in source.columns for field in options.like if field.kind != "mask"):
+        return dict.fromkeys(field.name for field in options.like if field.kind != "mask")
     return dict.fromkeys(obvious_labels(source.columns) if source.labels is None else source.labels)
 
 
@@ -96,6 +114,21 @@ def _grown(classes: tuple[str, ...], kind: str, column: Column, numeric: bool) -
         return (*classes, *map(str, range(len(classes), min(max(integers.values(), default=0), _MAX_CLASS_ID) + 1)))
     are_positions = len(integers) == len(new) and all(cells.as_integer(name) is None for name in classes)
     return classes if are_positions else (*classes, *new)
+
+
+def _with_boxes(name: str, column: Column, given: tuple[str, ...] | None, like: Field | None, may_grow: bool) -> Labels:
+    """Class 0 is the background, as torchvision's detectors have it."""
+    own = dict(zip(column.classes or (), column.category_ids, strict=True))
+    used = {box.name for objects in column.values for box in objects.boxes}
+    classes = tuple(c for c in given or (like.classes if like else own) if c != BACKGROUND)
+    known = set(map(spelling_key, classes))
+    if new := [c for c in own if spelling_key(c) not in known and (c in used or (may_grow and c != BACKGROUND))]:
+        if not may_grow:
+            raise BuildError(f"--classes or --like has no class {', '.join(map(repr, new[:10]))}.")
+        classes += tuple(new)
+    own = {spelling_key(c): category for c, category in own.items()} | own
+    ids = tuple(own.get(c, own.get(spelling_key(c))) for c in classes)
+    return Labels(Field(name, "boxes", (BACKGROUND, *classes), (None, *ids)), list(column.values))
 
 
 def _with_classes(name: str, kind: str, column: Column, fixed: tuple[str, ...] | None, numeric: bool) -> Labels:

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from packer.errors import BadFile, Unsupported
 from packer.preparation.colour import rescale, to_gray16, to_rgb
-from packer.preparation.geometry import TURNS, Geometry, Size, plan_geometry
+from readers.format.geometry import TURNS, Geometry, Size, plan_geometry
 from readers.format.index import Array
 from readers.format.recipe import Recipe
 
@@ -22,7 +22,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG200
 _GREY_STEPS = {"L;2": 85, "L;4": 17}
 _END_OF_IMAGE = b"\xff\xd9"
 # What Pillow's parsers raise on malformed bytes. They read from memory, so an OSError is never the disk's.
-_MALFORMED = (
+MALFORMED = (
     OSError,
     ValueError,
     SyntaxError,
@@ -117,17 +117,16 @@ def _orientation(holder: bytes | Image.Image) -> int:
             else:
                 exif = holder.getexif()
             orientation = exif.get(ExifTags.Base.Orientation)
-    except _MALFORMED:
+    except MALFORMED:
         return 1
     return orientation if orientation in TURNS else 1
 
 
 def _decode_any(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
-    Image.MAX_IMAGE_PIXELS = None  # _geometry has our own limit
     try:
         with warnings.catch_warnings(action="ignore"):
             warnings.filterwarnings("error", ".* support not installed")
-            image = _open(data)
+            image = open_image(data)
             _check_pixel_count(image.height, image.width, recipe)
             reserve(image.height * image.width)
             layout = str(image.tile[0].args) if image.tile else ""
@@ -145,7 +144,7 @@ def _decode_any(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
             rgb, profile, converted, flattened = to_rgb(image, recipe)
     except UnidentifiedImageError:
         raise BadFile(_what_it_is(data)) from None
-    except (UserWarning, *_MALFORMED) as error:
+    except (UserWarning, *MALFORMED) as error:
         if str(error).endswith(("support not installed", "not available")):
             raise Unsupported(f"This Pillow was built without its format: {error}.") from None
         raise BadFile(f"the image is truncated or corrupt ({error})") from None
@@ -155,7 +154,7 @@ def _decode_any(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
     )
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
+def open_image(data: bytes) -> ImageFile.ImageFile:
     """Only as a format that holds pictures: some of Pillow's others start outside programs."""
     if re.match(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", data, re.DOTALL) and b"avif" not in data[:40]:
         try:
@@ -163,6 +162,7 @@ def _open(data: bytes) -> ImageFile.ImageFile:
         except ModuleNotFoundError:
             raise Unsupported("reading HEIC needs the `heif` extra: in the clone, pip install '.[heif]'") from None
         register_heif_opener(decode_threads=1)
+    Image.MAX_IMAGE_PIXELS = None  # callers have their own limit
     Image.init()
     return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
 
@@ -178,7 +178,7 @@ def _rescale_deep_colour(image: Image.Image, data: bytes, recipe: Recipe) -> Non
             return swapped(args[0]), *args[1:]
         return args[:-1] + ("L" if args.endswith("B") else "B")
 
-    again = _open(data)
+    again = open_image(data)
     again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
     high[..., :3] = rescale((high * np.uint16(256) + np.asarray(again))[..., :3], 65535, recipe.range)
     image.paste(Image.fromarray(high))

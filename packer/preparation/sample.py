@@ -1,5 +1,6 @@
 """One item's bytes to its sample."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from packer.errors import BadFile
 from packer.preparation.colour import apply_profile, to_mode
 from packer.preparation.decode import Decoded, Reserve, decode
-from packer.preparation.geometry import TURNS, Geometry
 from readers.format import codecs
+from readers.format.geometry import TURNS, Geometry
 from readers.format.index import Array, Change
 from readers.format.recipe import Recipe, Statistics
 from readers.format.resample import Resampler
@@ -23,14 +24,15 @@ class Sample(NamedTuple):
     geometry: Geometry
     changes: int
     original: bytes | None  # the item's own bytes, if they are the record
+    mask: Array | None = None  # class ids, in the shape of `content`
+    mask_values: Sequence[int] = ()
 
     def pixels(self) -> Array:
         """`content` on its canvas. Padding is black."""
-        (top, left), (height, width) = self.geometry.corner, self.geometry.content
-        if self.geometry.canvas == (height, width):
+        if self.geometry.canvas == self.geometry.content:
             return self.content
         canvas = np.zeros((*self.geometry.canvas, self.content.shape[2]), self.content.dtype)
-        canvas[top : top + height, left : left + width] = self.content
+        canvas[self.geometry.window] = self.content
         return canvas
 
     def record(self, recipe: Recipe, statistics: Statistics | None) -> bytes:

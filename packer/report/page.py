@@ -10,29 +10,40 @@ from packer.audit.findings import audit
 from packer.console import Progress, counted, printable, size_text
 from packer.errors import BuildError
 from packer.info import describe
+from packer.report.overlays import class_colour
 from packer.report.pictures import Thumbnails, gallery
 from packer.stored import label_values
 from packer.summaries.audit import examples, sample_text, sections
-from packer.summaries.info import by_split, info_rows
+from packer.summaries.info import by_split, info_rows, unit_of
 from readers.format.pack import Pack
+from readers.format.recipe import SPATIAL_KINDS
 
 _GROUPS_SHOWN, _BAD_FILES_SHOWN, _BARS, _SIZE_BINS = 12, 200, 40, 24
-_FEW_PICTURES, _LARGE_SIDE, _SMALL_SIDE = 400, 176, 80
+_FEW_PICTURES, _LARGE_SIDE, _SMALL_SIDE, _OVERLAID_SIDE = 400, 176, 80, 384
 _TEXT_CHARACTERS = 200
+_MARK = b'<meta name="generator" content="lmdb-packer">'
 
 
 def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, progress: Progress) -> int:
     """Returns the page's size in bytes."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise BuildError(f"The report is a web page, but {output} does not end in .html.")
+    if output.resolve().is_relative_to(pack.root.resolve()):
+        raise BuildError(f"{output} is inside the pack. Choose another place with -o.")
+    if output.exists() and output.stat().st_size and _MARK not in output.read_bytes():
+        raise BuildError(f"{output} exists and is no earlier report, so it is left alone. Choose another name with -o.")
     output.parent.mkdir(parents=True, exist_ok=True)
     facts, findings = describe(pack), audit([pack], exact=exact, workers=workers, progress=progress)
+    is_spatial = pack.header.is_spatial
     rows, found = gallery(pack), sections(findings)
-    thumbnails, is_crowded = Thumbnails(pack), sum(len(samples) for _, samples in rows) > _FEW_PICTURES
+    thumbnails, is_crowded = (
+        Thumbnails(pack),
+        sum(len(samples) for _, samples in rows) > _FEW_PICTURES // (1 + 2 * is_spatial),
+    )
     for sample in (s for section in found for group in section.groups[:_GROUPS_SHOWN] for s in examples(group)):
         thumbnails.add(sample, _LARGE_SIDE)
     for sample in (sample for _, samples in rows for sample in samples):
-        thumbnails.add(sample, _SMALL_SIDE if is_crowded else _LARGE_SIDE)
+        thumbnails.add(sample, _SMALL_SIDE if is_crowded else _OVERLAID_SIDE if is_spatial else _LARGE_SIDE)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -57,6 +68,7 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
         sizes=_source_sizes(pack),
         gallery=rows,
         is_crowded=is_crowded,
+        is_spatial=is_spatial,
         pictures=thumbnails.addresses,
         sample_text=lambda sample: sample_text(findings.samples, sample),
         caption=lambda sample: _caption(pack, sample),
@@ -72,16 +84,24 @@ def _caption(pack: Pack, sample: int) -> str:
 
 def _balance(field: dict[str, Any]) -> dict[str, Any]:
     """The largest classes and, if there are too many to show, the smallest."""
+
+    def colour(class_id: int) -> str:
+        is_drawn = class_id and field["kind"] in SPATIAL_KINDS
+        return (
+            f"rgb{class_colour(class_id)}" if is_drawn else "var(--faint)" if field["kind"] == "mask" else "var(--bar)"
+        )
+
     counts = field["counts"]
-    order = sorted(range(len(counts)), key=lambda i: -counts[i])
+    order = sorted(range(field["kind"] == "boxes", len(counts)), key=lambda i: -counts[i])
     ends = [order] if len(order) <= _BARS else [order[: _BARS // 4], order[-_BARS // 4 :]]
     return {
         "name": field["name"],
+        "unit": unit_of(field),
         "largest": max(counts),
         "median": counts[order[len(order) // 2]],
-        "smallest": min(counts),
+        "smallest": counts[order[-1]],
         "between": len(order) - sum(map(len, ends)),
-        "ends": [[(field["classes"][i], counts[i], by_split(field, i)) for i in end] for end in ends],
+        "ends": [[(field["classes"][i], counts[i], by_split(field, i), colour(i)) for i in end] for end in ends],
     }
 
 

@@ -6,6 +6,7 @@ import io
 import numpy as np
 from PIL import Image
 
+from packer.report.overlays import overlaid
 from packer.stored import class_uses, read_preview
 from readers.format.pack import Pack
 
@@ -27,7 +28,8 @@ class Thumbnails:
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
         image.thumbnail((side, side))
         stream = io.BytesIO()
-        image.save(stream, "JPEG", quality=80, optimize=True)
+        subsampling = "4:4:4" if self._pack.header.is_spatial else "4:2:0"  # thin coloured lines need it
+        overlaid(image, self._pack, sample).save(stream, "JPEG", quality=80, optimize=True, subsampling=subsampling)
         self.addresses[sample] = "data:image/jpeg;base64," + base64.b64encode(stream.getbuffer()).decode()
 
 
@@ -41,7 +43,8 @@ def gallery(pack: Pack) -> list[tuple[int | None, list[int]]]:
     order = np.argsort(ids, kind="stable")
     present, starts = np.unique(ids[order], return_index=True)
     members = np.split(samples[order], starts[1:])
-    each = int(np.clip(_PICTURES // max(1, len(present)), 1, _MOST_PER_CLASS))
+    larger = 2 if pack.header.is_spatial else 1
+    each = int(np.clip(_PICTURES // larger**2 // max(1, len(present)), 1, _MOST_PER_CLASS // larger))
     rows: list[tuple[int | None, list[int]]] = [
         (present.item(i), _spaced(np.unique(members[i]), each)) for i in _spaced(np.arange(len(present)), _MOST_CLASSES)
     ]

@@ -4,12 +4,16 @@ from dataclasses import replace
 
 from packer.errors import BuildError
 from packer.sources.archive import ARCHIVE_SUFFIXES, open_archives
+from packer.sources.coco import COCO_NAME, open_coco
 from packer.sources.database import open_database
 from packer.sources.folder import is_pack, open_folder, scan
+from packer.sources.layout import Folder
 from packer.sources.manifest import EXPORTED_MANIFEST, FIELDS_SUFFIX, open_manifest
+from packer.sources.masks import pair_masks
 from packer.sources.repack import open_pack
 from packer.sources.source import Request, Source
 from packer.sources.table import TABLE_SUFFIXES
+from packer.sources.voc import annotation_files, open_voc
 
 # A README's few pictures do not make a folder of shards a folder of images.
 _STRAY_IMAGES = 5
@@ -17,13 +21,13 @@ _STRAY_IMAGES = 5
 
 def open_source(request: Request) -> Source:
     source = _open(request)
-    if request.root and source.kind != "manifest":
-        raise BuildError(f"--root is for CSV, TSV and JSONL manifests, but {request.path} is none.")
+    if request.root and source.kind not in ("manifest", "coco", "yolo"):
+        raise BuildError(f"--root is for manifests, COCO files and YOLO files, but {request.path} is none.")
     if (request.path_column or request.split_column) and source.kind not in ("manifest", "parquet"):
         raise BuildError(
             f"--path-column and --split-column are for manifests and Parquet, but {request.path} is neither."
         )
-    return source
+    return pair_masks(source, request, request.masks) if request.masks else source
 
 
 def _open(request: Request) -> Source:
@@ -32,13 +36,19 @@ def _open(request: Request) -> Source:
         name = path.name.lower()
         if name.endswith((*TABLE_SUFFIXES, ".txt")):
             return open_manifest(request)
+        if name.endswith(".json"):
+            return open_coco(request)
+        if name.endswith((".yaml", ".yml")):
+            from packer.sources.yolo import open_yolo  # its parser is slow to import
+
+            return open_yolo(request)
         if name.endswith((".mdb", ".lmdb")):
             return open_database(request, path)
         if name.endswith((*ARCHIVE_SUFFIXES, ".parquet")):
             return _open_shards(request, [""], name)
         raise BuildError(
             f"{path} is no known kind of source. Give a folder, a .csv, .tsv or .jsonl manifest, a zip or tar archive, "
-            "a .parquet file or an LMDB."
+            "a .parquet file, an LMDB, a COCO .json or a YOLO .yaml."
         )
     if is_pack(str(path)):
         return open_pack(request)
@@ -46,8 +56,10 @@ def _open(request: Request) -> Source:
         return open_manifest(replace(request, path=path / EXPORTED_MANIFEST))
     if (path / "data.mdb").is_file():
         return open_database(request, path / "data.mdb")
-    tree = scan(path, request.out)
+    tree = scan(path, request.left_out)
     others, images = tree.other_files(), tree.count()
+    if request.labels in ((), ("boxes",)) and (boxes := _open_boxes(request, tree, others)):
+        return boxes
     for suffixes, strays in ((".parquet", _STRAY_IMAGES), (ARCHIVE_SUFFIXES, 0)):
         if images <= strays and (shards := sorted(name for name in others if name.lower().endswith(suffixes))):
             return _open_shards(request, shards, shards[0].lower())
@@ -55,6 +67,18 @@ def _open(request: Request) -> Source:
         hint = f" It has {len(others):,} other files, such as {others[0]}." if others else ""
         raise BuildError(f"{path} holds no images.{hint}")
     return open_folder(request, tree)
+
+
+def _open_boxes(request: Request, tree: Folder, others: list[str]) -> Source | None:
+    if files := sorted(filter(COCO_NAME.fullmatch, others)):
+        return open_coco(request, files)
+    if files := annotation_files(request.path, tree):
+        return open_voc(request, tree, files)
+    if named := [name for name in others if name.lower() in ("data.yaml", "dataset.yaml")]:
+        raise BuildError(
+            f"This looks like a YOLO dataset. Give {request.path / named[0]} as the source, or --label none."
+        )
+    return None
 
 
 def _open_shards(request: Request, names: list[str], example: str) -> Source:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -42,9 +43,9 @@ def open_folder(request: Request, tree: Folder) -> Source:
     )
 
 
-def scan(root: Path, out: Path) -> Folder:
-    """Lists `root`, leaving out litter, `out` and any other pack."""
-    statuses = [path.stat() for path in (root, out) if path.exists()]
+def scan(root: Path, left_out: Sequence[Path]) -> Folder:
+    """Lists `root`, without litter, packs and the folders `left_out`."""
+    statuses = [path.stat() for path in (root, *left_out) if path.exists()]
     return _scan(str(root), "", frozenset((status.st_dev, status.st_ino) for status in statuses))
 
 

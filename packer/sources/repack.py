@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from packer.errors import BuildError
 from packer.sources.source import Column, Item, Request, Source, kept_open
 from packer.stored import label_values, read_pixels
 from readers.format.pack import Pack
@@ -13,6 +14,10 @@ from readers.format.pack import Pack
 def open_pack(request: Request) -> Source:
     pack = Pack(request.path)
     header = pack.header
+    if header.is_spatial:
+        raise BuildError(
+            f"{request.path} has masks or boxes. Build from their originals, or from `packer export`'s files."
+        )
     splits = pack.split_names()
     sizes, stamps = pack.records["length"].tolist(), pack.records["checksum"].astype(np.int64).tolist()
     items = [Item(pack.path(i), sizes[i], stamps[i], i, splits[i]) for i in range(header.samples)]

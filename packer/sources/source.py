@@ -6,6 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from readers.format.files import checksum
+
+
+class Annotation(NamedTuple):
+    """What a worker needs to know of an item's mask and boxes."""
+
+    mask: tuple[str, int] | None = None  # its file, and that file's size
+    shape: tuple[int, int] | None = None  # the height and width that the boxes were drawn on
+    problem: str | None = None  # which makes the item a bad file
+
 
 class Item(NamedTuple):
     path: str  # relative to the source, with forward slashes
@@ -13,6 +23,12 @@ class Item(NamedTuple):
     stamp: int  # changes when the content does, such as a file's modification time in nanoseconds
     where: Any = None  # what the source's `read` needs besides the path
     split: str = ""
+    annotation: Annotation | None = None
+
+    def annotated(self, annotation: Annotation, mask_stamp: int = 0) -> "Item":
+        """The stamp covers the annotation, so that an update prepares the item again when that changes."""
+        facts = self.stamp, mask_stamp, annotation.mask and annotation.mask[1], annotation.shape, annotation.problem
+        return self._replace(annotation=annotation, stamp=checksum(ascii(facts).encode()) >> 1)
 
 
 @dataclass(frozen=True)
@@ -22,6 +38,7 @@ class Column:
     values: Sequence[Any]
     kind: str | None = None  # if the source knows it
     classes: tuple[str, ...] | None = None  # if the source fixes them; the values are then their names
+    category_ids: tuple[int, ...] = ()  # for boxes: the source's own id for each class
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +50,12 @@ class Request:
     root: Path | None = None
     path_column: str | None = None
     split_column: str | None = None
+    masks: Path | None = None
+
+    @property
+    def left_out(self) -> list[Path]:
+        """Folders that hold no items, wherever they lie."""
+        return [self.out, *filter(None, [self.masks])]
 
 
 @dataclass(frozen=True, kw_only=True)

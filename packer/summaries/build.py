@@ -24,6 +24,8 @@ def build_data(summary: "Summary") -> dict[str, Any]:
     header = summary.header
     splits = {split.name: split.samples for split in header.splits if split.name}
     split = f", split={next(filter(is_training, splits), next(iter(splits)))!r}" if len(splits) > 1 else ""
+    # torchvision's detectors normalize for themselves.
+    normalize = ", normalize=True" * (header.field_of_kind("boxes") is None)
     return {
         "ok": True,
         "pack": str(summary.out),
@@ -42,7 +44,7 @@ def build_data(summary: "Summary") -> dict[str, Any]:
         "updated": summary.updated,
         "notes": summary.notes,
         "seconds": round(summary.seconds, 3),
-        "python": f"dataset = readers.LMDBDataset({str(summary.out)!r}{split}, normalize=True)",
+        "python": f"dataset = readers.LMDBDataset({str(summary.out)!r}{split}{normalize})",
     }
 
 

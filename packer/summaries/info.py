@@ -10,7 +10,7 @@ def info_lines(facts: dict[str, Any]) -> list[str]:
     lines = [f"{Path(facts['pack']).name}: {counted(facts['samples'], 'sample')}", *labelled(info_rows(facts))]
     for field in facts["labels"]:
         if classes := field.get("classes"):
-            lines.append(f"{counted(len(classes), 'class')} in {field['name']!r}, by id:")
+            lines.append(f"{counted(len(classes), 'class')} in {field['name']!r}, by id, with their {unit_of(field)}:")
             width = min(40, max(map(len, classes[:LISTED])))
             entries = [
                 f"{i:>2}  {name:<{width}}  {field['counts'][i]:>9,}  {by_split(field, i)}".rstrip()
@@ -29,6 +29,7 @@ def info_rows(facts: dict[str, Any]) -> dict[str, str]:
         "Labels": ", ".join(f"{field['name']} ({field['kind']})" for field in facts["labels"]) or "none",
         "Shape": _shapes(facts["shapes"]),
         "Recipe": _recipe(facts["recipe"]),
+        "Masks": _masks(facts),
         "Mean": ", ".join(f"{value:.4f}" for value in facts["mean"]),
         "Std": ", ".join(f"{value:.4f}" for value in facts["std"]),
         "Size": f"{size_text(facts['pack_bytes'])} in {counted(facts['shards'], 'shard')}, "
@@ -40,8 +41,21 @@ def info_rows(facts: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def unit_of(field: dict[str, Any]) -> str:
+    """What its counts count."""
+    return "boxes" if field["kind"] == "boxes" else "samples"
+
+
 def by_split(field: dict[str, Any], class_id: int) -> str:
     return ", ".join(f"{name} {counts[class_id]:,}" for name, counts in field["split_counts"].items())
+
+
+def _masks(facts: dict[str, Any]) -> str:
+    return "".join(
+        f"{'binary, ' * field['binary']}ignore index {facts['recipe']['ignore_index']}"
+        for field in facts["labels"]
+        if field["kind"] == "mask"
+    )
 
 
 def _shapes(shapes: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ def tune_lines(tuning: Tuning) -> list[str]:
         f"* is the cheapest within {tuning.noise:.0%} of the best. Each delivers normalized batches to the "
         + ("GPU." if tuning.cuda else "CPU; without a GPU, pin_memory does nothing.")
     )
+    lines.append("No model ran, and nor did your own transform: confirm it in your loop with readers.watch.")
     if tuning.faults:
         lines += ["", "On this machine:", *(f"  - {fault}" for fault in tuning.faults)]
     return [*lines, "", "Paste this:", "", *tuning.code.splitlines()]

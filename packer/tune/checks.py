@@ -66,9 +66,9 @@ def faults(machine: Machine, job: Job, chosen: Setting, images_per_second: float
     if not job.cuda and cores > 1 and machine.torch_threads >= cores:
         loading, option = max(1, cores // 4), "num_workers" if isinstance(chosen, Stock) else "threads"
         yield (
-            f"There is no GPU, so the model's {machine.torch_threads} threads and the loader share {cores} cores. "
-            f"Start with torch.set_num_threads({cores - loading}) and {option}={loading}, "
-            "and give the loader more if readers.watch finds waiting."
+            f"There is no GPU. The code below gives the loader all that it can use, but a model on these {cores} cores "
+            f"needs most of them: call torch.set_num_threads({cores - loading}), pass {option}={loading}, and give the "
+            "loader more if readers.watch finds waiting."
         )
     if machine.numa_nodes > 1 and not getattr(chosen, "pin_worker", False):
         yield (

@@ -56,6 +56,8 @@ def tune(
 ) -> Tuning:
     names = [entry.name for entry in pack.header.splits]
     split = split or next(filter(is_training, names), names[0]) or None
+    if split and split.casefold() not in map(str.casefold, names):
+        raise BuildError(f"{pack.root} has no split {split!r}. It has: {', '.join(names) or 'none'}.")
     samples = pack.split(split)
     with _trials() as ask:
         facts, fast, slow = ask("facts"), ask("decoders", simd=True), ask("decoders", simd=False)

@@ -90,6 +90,8 @@ def code_for(setting: Setting, job: Job) -> tuple[list[str], str]:
         step, dataset, options = "", [*dataset, "normalize=True"], ["device=device", *options]
     elif job.pack.header.recipe.codec != "float16":
         step, after = f"normalizer({step})", ["normalizer = dataset.normalizer.to(device)"]
+    if isinstance(setting, Stock) and job.pack.header.field_of_kind("boxes") is not None:
+        options.append("collate_fn=readers.collate")
     lines.append(f"dataset = readers.LMDBDataset({', '.join(dataset)})")
     lines.append(
         f"loader = {loader}({', '.join(['dataset', f'batch_size={job.batch_size}', 'shuffle=True', *options])})"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from readers.format.index import Array, Ragged
-from readers.format.recipe import LABEL_KINDS
+from readers.format.recipe import LABEL_KINDS, SPATIAL_KINDS
 
 if TYPE_CHECKING:
     from readers.format.pack import Pack
@@ -22,9 +22,11 @@ class Field:
     name: str
     kind: str
     classes: tuple[str, ...] = ()
+    category_ids: tuple[int | None, ...] = ()  # for boxes: the source's own id for each class
+    binary: bool | None = None  # for masks: whether 255 is stored for class 1
 
     def __post_init__(self) -> None:
-        if self.kind not in LABEL_KINDS:
+        if self.kind not in (*LABEL_KINDS, *SPATIAL_KINDS):
             raise ValueError(f"{self.kind!r} is not a kind of label")
 
 
@@ -38,7 +40,7 @@ def label_columns(field: Field, number: int, values: Sequence[Any]) -> dict[str,
 
 
 def read_labels(pack: "Pack", number: int, samples: Iterable[int]) -> list[Any]:
-    """An int, float or str for each sample, or a read-only array: a vector, or a multi-label's class ids."""
+    """An int, float or str for each sample, or a read-only array: a vector, BOXes, or the class ids that it has."""
     kind, name = pack.header.fields[number].kind, f"field{number}"
     if kind in _FIXED_TYPES:
         column = pack.column(name)

@@ -8,7 +8,7 @@ from typing import Any
 from readers.format.errors import RESTORE, PackError
 from readers.format.fields import Field
 from readers.format.files import File, checksum
-from readers.format.recipe import Recipe, Statistics
+from readers.format.recipe import SPATIAL_KINDS, Recipe, Statistics
 
 HEADER_NAME = "header.json"
 UNFINISHED_NAME = "packer-unfinished"
@@ -48,6 +48,14 @@ class Header:
     def classes(self) -> tuple[str, ...]:
         """Those of the first field that has any."""
         return next((field.classes for field in self.fields if field.classes), ())
+
+    @property
+    def is_spatial(self) -> bool:
+        """Whether it has masks or boxes."""
+        return any(field.kind in SPATIAL_KINDS for field in self.fields)
+
+    def field_of_kind(self, kind: str) -> int | None:
+        return next((number for number, field in enumerate(self.fields) if field.kind == kind), None)
 
     @property
     def files(self) -> list[File]:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from readers.format.annotations import decode_mask, finish_mask
 from readers.format.errors import RESTORE, PackError
 from readers.format.files import checksum
+from readers.format.geometry import Geometry, plan_geometry
 from readers.format.handles import Handles
 from readers.format.header import Header, read_header
 from readers.format.index import Array, Ragged, map_column
@@ -76,9 +78,26 @@ class Pack:
         found = "several splits" if name is None else f"no split {name!r}"
         raise PackError(f"{self.root} has {found}. Pass split= one of: {', '.join(repr(s.name) for s in splits)}.")
 
-    def read(self, sample: int) -> tuple[Array, int, int]:
-        """A record's checked bytes (uint8, the caller's own), and its image's height and width."""
-        shard, _, offset, length, height, width, expected = self.records.item(sample)
+    def geometry(self, sample: int) -> Geometry:
+        recipe = self.header.recipe
+        return plan_geometry(self.column("origins").item(sample)[2:4], recipe.size, recipe.fit)
+
+    def image_id(self, sample: int) -> int | str:
+        """The source's own, in a pack with boxes."""
+        return json.loads(self.ragged(f"field{self.header.field_of_kind('boxes')}-ids").text(sample))
+
+    def mask(self, sample: int) -> Array:
+        """[H, W] class ids, in the narrowest integer type that holds them. It may be read-only."""
+        try:
+            ids = decode_mask(*self.read(sample, self.column("masks")))
+        except ValueError as error:
+            raise self.undecodable(sample, error) from error
+        binary, canvas = bool(self.header.fields[-1].binary), self.records.item(sample)[4:6]
+        return finish_mask(ids, canvas, binary=binary, ignore_index=self.header.recipe.ignore_index)
+
+    def read(self, sample: int, records: Array | None = None) -> tuple[Array, int, int]:
+        """A record's checked bytes (uint8, the caller's own), height and width. By default it is the image's."""
+        shard, _, offset, length, height, width, expected = (self.records if records is None else records).item(sample)
         data = np.empty(length, np.uint8)
         try:
             self.handles[shard].read_into(data, offset)

@@ -8,6 +8,7 @@ CODECS = ("jpeg", "raw", "float16")
 CHROMAS = ("444", "422", "420")
 MODES = ("rgb", "gray", "gray16")
 LABEL_KINDS = ("class", "multi-label", "number", "vector", "text")
+SPATIAL_KINDS = ("boxes", "mask")
 MAX_SIDE = 16_384
 
 
@@ -25,6 +26,9 @@ class Recipe:
     max_megapixels: int = 250
     ignore_icc: bool = False
     range: tuple[float, float] | None = None  # the values of black and white in 16-bit and float images
+    ignore_index: int = 255  # what a mask's padding holds
+    mask_colours: tuple[int, ...] = ()  # each class's colour, as 0xRRGGBB
+    mask_threshold: int | None = None
 
     def __post_init__(self) -> None:
         for value, known in (

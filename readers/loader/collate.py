@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import default_collate
+from torchvision import tv_tensors
 
 from readers.loader.batched import upload
 from readers.loader.sources import Context
@@ -48,7 +49,10 @@ def deliver(batch: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
     """`batch` with its tensors on `device`, and its images (its first part) channels-last and in `dtype`."""
 
     def move(tensor: torch.Tensor) -> torch.Tensor:
-        return upload(tensor, device) if tensor.is_cpu else tensor
+        if not tensor.is_cpu or device.type == "cpu":
+            return tensor
+        moved = upload(tensor, device)
+        return tv_tensors.wrap(moved, like=tensor) if isinstance(tensor, tv_tensors.TVTensor) else moved
 
     def shape(images: torch.Tensor) -> torch.Tensor:
         layout = torch.channels_last if images.dim() == 4 else torch.preserve_format

@@ -1,7 +1,8 @@
-"""One LMDBDataset's samples, through its plan, to images."""
+"""One LMDBDataset's samples, through its plan, to images and targets."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,18 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
+from readers.batching import stay_apart
 from readers.dataset import LMDBDataset
 from readers.format.index import Array
 from readers.loader import batched, single
 from readers.loader.collate import collate_images, unequal_shapes
+from readers.loader.following import follow
 from readers.loader.plan import Plan
 from readers.loader.records import decode_top
 from readers.loader.sources import Context, PackSource
 from readers.loader.stages import Stage, Stages
-from readers.transforms import run_steps
+from readers.targets import read_placed
+from readers.transforms import Transform
 
 # On a CPU, images this small are quicker to crop as a batch than one by one.
 SMALL_PIXELS = 64 * 64
@@ -35,57 +39,101 @@ class Feed:
             scale, shift = plan.finish.scale.to(context.device), plan.finish.shift.to(context.device)
             self._finish = replace(plan.finish, scale=scale, shift=shift)
 
-    def batch(self, samples: Array, keys: Array) -> Any:
-        """The collated images: [B, C, H, W] on the context's device, unless per-sample steps make something else."""
+    def batch(self, samples: Array, keys: Array) -> tuple[Any, list[Any] | torch.Tensor]:
+        """The collated images, and the targets: a list, or else masks that are already stacked.
+
+        The images are [B, C, H, W] on the context's device, unless per-sample steps make something else, or they have
+        boxes and unequal shapes.
+        """
         if self.plan.per_sample:
             return self._batch_per_sample(samples, keys)
         shapes = self.source.records.shapes(samples)
         stages = self.plan.draw(shapes, keys)
-        if len(odd := np.flatnonzero((stages.shapes != stages.shapes[0]).any(1))):
+        if not len(odd := np.flatnonzero((stages.shapes != stages.shapes[0]).any(1))):
+            return self._images(samples, keys, shapes, stages), self._batch_targets(samples, stages)
+        if self.dataset.pack.header.field_of_kind("boxes") is None:
             raise unequal_shapes(*((self.dataset.pack.path(samples[i]), stages.shapes[i]) for i in (0, odd[0])))
+        return self._batch_per_sample(samples, keys)
+
+    def each(self, samples: Array, keys: Array) -> list[tuple[Any, Any]]:
+        """The samples one by one on the CPU, as `dataset[i]` gives them."""
+        return self._map(samples, keys, partial(self._finish_sample, self.plan.middle + self.plan.trailing))
+
+    def _images(self, samples: Array, keys: Array, shapes: Array, stages: Stages) -> torch.Tensor:
         # Batch operations pad every window to the largest.
         padded_pixels = max([shapes.prod(1).mean(), *(stage.length.max(0).prod() for stage in stages.passes)])
         if not crops_as_batch(self.context.device) and stages.passes:
             if padded_pixels > SMALL_PIXELS or any(stage.filter for stage in stages.passes):
                 return self._finished(self._crop_in_threads(samples, shapes, stages))
         elif stages.passes and len(samples) > 1 and padded_pixels * len(samples) > self.context.padded_pixels:
-            halves = zip(np.array_split(samples, 2), np.array_split(keys, 2), strict=True)
-            return torch.cat([self.batch(*half) for half in halves])
+            halves = zip(*(np.array_split(part, 2) for part in (samples, keys, shapes)), strict=True)
+            return torch.cat([self._images(s, k, own, self.plan.draw(own, k)) for s, k, own in halves])
         return self._finished(self._crop_as_batch(samples, shapes, stages))
 
-    def each(self, samples: Array, keys: Array) -> list[Any]:
-        """The images one by one on the CPU, as `dataset[i]` gives them."""
-        steps = self.plan.middle + self.plan.trailing
-        return self._map(samples, keys, lambda image: self.dataset.finish_image(steps, image))
+    def _batch_targets(self, samples: Array, stages: Stages) -> list[Any] | torch.Tensor:
+        dataset, threads = self.dataset, self.context.threads
+        if not dataset.is_spatial:
+            targets = dataset.read_targets(samples.tolist())
+            return list(map(dataset.finish_target, targets)) if dataset.target_transform else targets
+        kinds = [field.kind for field in dataset.fields.values()]
+        if kinds != ["mask"] or dataset.target_transform or self.plan.target_steps:
+            return threads.each(lambda i: self._finish_target(self._moved(samples, stages, i)), len(samples))
+        masks = self.context.buffers.empty((len(samples), *stages.shapes[0]), torch.int64)
+        threads.each(lambda i: self._moved(samples, stages, i, masks[i]), len(samples))
+        return masks
 
-    def _batch_per_sample(self, samples: Array, keys: Array) -> Any:
+    def _moved(self, samples: Array, stages: Stages, i: int, room: torch.Tensor | None = None) -> Any:
+        """The target of the batch's sample `i`, after the leading steps."""
+        placed = follow(read_placed(self.dataset.pack, samples.item(i)), stages.steps, i)
+        return self.dataset.placed_target(samples.item(i), placed, room)
+
+    def _finish_target(self, target: Any) -> Any:
+        """The trailing steps, where the image takes them with its batch."""
+        if self.dataset.is_spatial and (steps := self.plan.target_steps):
+            _, target = self.dataset.run(steps, torch.zeros((1, 1, 1), dtype=torch.uint8, device="cpu"), target)
+        return self.dataset.finish_target(target)
+
+    def _finish_sample(self, steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
+        image, target = self.dataset.run(steps, image, target)
+        return self.dataset.finish_image(image), self.dataset.finish_target(target)
+
+    def _batch_per_sample(self, samples: Array, keys: Array) -> tuple[Any, list[Any]]:
         """If the per-sample steps leave plain pixels, the trailing steps can still run on the batch."""
-        plan, dataset = self.plan, self.dataset
+        plan, dataset, threads = self.plan, self.dataset, self.context.threads
         takes_pil = bool(plan.trailing or dataset.normalize)
 
-        def middle(image: torch.Tensor) -> Any:
-            image = run_steps(plan.middle, image)
-            return pil_to_tensor(image) if takes_pil and isinstance(image, Image.Image) else image
+        def middle(image: torch.Tensor, target: Any) -> tuple[Any, Any]:
+            image, target = dataset.run(plan.middle, image, target)
+            return pil_to_tensor(image) if takes_pil and isinstance(image, Image.Image) else image, target
 
-        images = self._map(samples, keys, middle)
+        def name(i: int) -> str:
+            return dataset.pack.path(samples[i])
+
+        made = self._map(samples, keys, middle)
+        images, targets = map(list, zip(*made, strict=True))
         plain = (self.source.dtype, 3, self.source.channels)
-        if plan.finish and all(
-            isinstance(i, torch.Tensor) and (i.dtype, i.dim(), *i.shape[:1]) == plain for i in images
-        ):
-            stacked = collate_images(images, lambda i: dataset.pack.path(samples[i]), self.context)
-            return self._finished(stacked.permute(0, 2, 3, 1).to(self.context.device, non_blocking=True))
-        images = self.context.threads.each(lambda i: dataset.finish_image(plan.trailing, images[i]), len(images))
-        return collate_images(images, lambda i: dataset.pack.path(samples[i]), self.context)
+        are_plain = all(isinstance(i, torch.Tensor) and (i.dtype, i.dim(), *i.shape[:1]) == plain for i in images)
+        if plan.finish and are_plain and not stay_apart(images, targets):
+            stacked = collate_images(images, name, self.context).permute(0, 2, 3, 1)
+            return self._finished(stacked.to(self.context.device, non_blocking=True)), list(
+                map(self._finish_target, targets)
+            )
+        finished = threads.each(lambda i: self._finish_sample(plan.trailing, *made[i]), len(made))
+        images, targets = map(list, zip(*finished, strict=True))
+        return images if stay_apart(images, targets) else collate_images(images, name, self.context), targets
 
-    def _map(self, samples: Array, keys: Array, then: Callable[[torch.Tensor], Any]) -> list[Any]:
+    def _map(self, samples: Array, keys: Array, then: Callable[[torch.Tensor, Any], Any]) -> list[Any]:
         shapes = self.source.records.shapes(samples)
         stages = self.plan.draw(shapes, keys)
         crop = self._cropper(shapes, stages.passes)
+        targets = None if self.dataset.is_spatial else self.dataset.read_targets(samples.tolist())
 
         def one(i: int) -> Any:
             out = np.empty((*stages.shapes[i], self.source.channels), self.dataset.pack.header.recipe.stored_dtype)
             crop(i, self.source.views(samples[i : i + 1])[0], out)
-            return then(torch.from_numpy(out.transpose(2, 0, 1)))
+            return then(
+                torch.from_numpy(out.transpose(2, 0, 1)), targets[i] if targets else self._moved(samples, stages, i)
+            )
 
         return self.context.threads.each(one, len(samples))
 

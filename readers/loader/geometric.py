@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from readers.format.header import Header
 from readers.format.recipe import FILTERS
 from readers.loader.dice import Dice
 from readers.loader.stages import Padding, Stages
+from readers.transforms import for_type
 
 Move = Callable[[Stages, Dice], None]
 
 _CROP_ATTEMPTS = 10
 
 
-def as_move(step: Any, channels: int) -> Move | None:
+def as_move(step: Any, header: Header) -> Move | None:
     """None unless `step` can be fused with the same result. A subclass may do anything, so types must match exactly."""
-    kind = type(step)
+    kind, channels = type(step), header.recipe.channels
     if kind in (v1.RandomHorizontalFlip, v2.RandomHorizontalFlip):
         return partial(_flip, step.p, np.array([False, True]))
     if kind in (v1.RandomVerticalFlip, v2.RandomVerticalFlip):
@@ -27,12 +30,18 @@ def as_move(step: Any, channels: int) -> Move | None:
     if kind in (v1.CenterCrop, v2.CenterCrop):
         return partial(_centre_crop, step)
     if kind in (v1.RandomCrop, v2.RandomCrop):
-        fill = 0 if step.fill is None else step.fill
+        fills = (for_type(step.fill, kind) for kind in (tv_tensors.Image, tv_tensors.Mask))
+        fill, mask_fill = (0 if value is None else value for value in fills)
+        if (np.size(mask_fill) > 1) if header.is_spatial else isinstance(step.fill, dict):
+            return None
+        if step.padding_mode != "constant" and header.field_of_kind("boxes") is not None:  # which torchvision refuses
+            return None
         # v1 pads twice when given both, which differs from padding once unless the padding is constant.
         pads_twice = kind is v1.RandomCrop and step.padding and step.pad_if_needed and step.padding_mode != "constant"
-        if isinstance(fill, dict) or np.size(fill) not in (1, channels) or pads_twice:
+        if np.size(fill) not in (1, channels) or pads_twice:
             return None
-        return partial(_random_crop, step, Padding(step.padding_mode, tuple(np.ravel(fill).tolist())))
+        padding = Padding(step.padding_mode, tuple(np.ravel(fill).tolist()), int(np.ravel(mask_fill)[0]))
+        return partial(_random_crop, step, padding)
     if kind in (v1.RandomResizedCrop, v2.RandomResizedCrop, v1.Resize, v2.Resize):
         filter = getattr(step.interpolation, "value", step.interpolation)
         filter = {1: "lanczos", 2: "bilinear", 3: "bicubic"}.get(filter, filter)  # Pillow's constants

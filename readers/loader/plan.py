@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from readers.dataset import LMDBDataset
@@ -13,9 +14,10 @@ from readers.loader.dice import Dice
 from readers.loader.geometric import Move, as_move
 from readers.loader.stages import Stages
 from readers.normalize import coefficients
-from readers.transforms import CASTS, NORMALIZE, PIL_TO_TENSOR, TO_TENSOR, Transform, as_pil
+from readers.transforms import CASTS, NORMALIZE, PIL_TO_TENSOR, TO_TENSOR, Transform, as_pil, for_type
 
 _REWRAPS = (*PIL_TO_TENSOR, v2.ToImage, v2.ToPureTensor)
+_TARGET_STEPS = (v2.SanitizeBoundingBoxes, v2.ClampBoundingBoxes)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Plan:
         """Whether the leading steps give every sample one shape."""
         return any(np.size(getattr(step, "size", ())) == 2 for step in self.leading)
 
+    @property
+    def target_steps(self) -> list[Transform]:
+        """The trailing steps that change a mask or boxes."""
+        return [step for step in self.trailing if _changes_targets(step)]
+
     def draw(self, shapes: Array, keys: Array) -> Stages:
         stages, dice = Stages(shapes), Dice(keys)
         for move in self.moves:
@@ -57,19 +64,27 @@ class Plan:
 
 
 def plan_for(dataset: LMDBDataset, dtype: torch.dtype | None) -> Plan:
-    steps, channels = dataset.steps(), len(dataset.mean)
+    steps: list[Any] = dataset.steps()
     wants_pil = steps[:1] == [as_pil]
     steps = steps[wants_pil:]
     stored = dataset.stored_dtype
     moves, first = [], 0
     for step in steps:
-        if move := as_move(step, channels):
+        if move := as_move(step, dataset.pack.header):
             moves.append(move)
-        elif not (type(step) in _REWRAPS or (type(step) in CASTS and step.dtype == stored)):  # type: ignore[attr-defined]
+        elif (dataset.is_spatial and _changes_targets(step)) or not (
+            type(step) in _REWRAPS or (type(step) in CASTS and step.dtype == stored)
+        ):
             break
         first += 1
     last = len(steps)
-    while last > first and type(steps[last - 1]) in (*_REWRAPS, *CASTS, *TO_TENSOR, *NORMALIZE):
+    while last > first and type(steps[last - 1]) in (
+        *_REWRAPS,
+        *CASTS,
+        *TO_TENSOR,
+        *NORMALIZE,
+        *_TARGET_STEPS * dataset.is_spatial,
+    ):
         last -= 1
     finish = _fold(steps[last:], Finish(stored), dataset)
     if finish is None:
@@ -82,6 +97,10 @@ def plan_for(dataset: LMDBDataset, dtype: torch.dtype | None) -> Plan:
     return Plan(leading, middle, steps[last:], moves, finish)
 
 
+def _changes_targets(step: Any) -> bool:
+    return type(step) in (*_TARGET_STEPS, v2.ToPureTensor) or isinstance(getattr(step, "dtype", None), dict)
+
+
 def _fold(steps: list[Any], finish: Finish, dataset: LMDBDataset) -> Finish | None:
     """None for steps that are no multiply-add, or that torchvision or the dataset would refuse."""
     zeros = torch.zeros(len(dataset.mean), dtype=torch.float32, device="cpu")
@@ -90,10 +109,11 @@ def _fold(steps: list[Any], finish: Finish, dataset: LMDBDataset) -> Finish | No
         if isinstance(step, TO_TENSOR) and not is_float:
             finish = finish.then(zeros + 1 / 255, zeros, torch.get_default_dtype())
         elif isinstance(step, CASTS) and step.dtype != finish.dtype:
-            if isinstance(step.dtype, dict) or not step.dtype.is_floating_point:
+            dtype = for_type(step.dtype, tv_tensors.Image) if dataset.is_spatial else step.dtype
+            if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
                 return None
             scales = getattr(step, "scale", True) and not is_float
-            finish = finish.then(zeros + 1 / 255, zeros, step.dtype) if scales else replace(finish, dtype=step.dtype)
+            finish = finish.then(zeros + 1 / 255, zeros, dtype) if scales else replace(finish, dtype=dtype)
         elif isinstance(step, NORMALIZE):
             mean, std = (torch.as_tensor(v, dtype=torch.float32, device="cpu").flatten() for v in (step.mean, step.std))
             if not is_float or not std.all() or {len(mean), len(std)} - {1, len(zeros)}:

@@ -6,6 +6,7 @@ A system call per sample would hand the GIL back and forth hundreds of times a b
 import os
 import struct
 import sys
+from itertools import chain
 
 import numpy as np
 import torch
@@ -34,9 +35,7 @@ class Records:
         self._stays_in_memory = 2 * sum(shard.size_bytes for shard in pack.header.shards) < usable_memory_bytes()
 
     def shapes(self, samples: Array) -> Array:
-        """int64 [B, 2]"""
-        rows = self.pack.records[samples]
-        return np.column_stack([rows["height"], rows["width"]]).astype(np.int64)
+        return shapes_in(self.pack, samples)
 
     def views(self, samples: Array) -> list[Array]:
         """uint8, not to be written to."""
@@ -59,8 +58,9 @@ class Records:
     def prefetch(self, samples: Array) -> None:
         """Asks the disk for records that may not be in memory, all at once and without waiting."""
         if sys.platform == "linux":
-            rows = self.pack.records[samples[~self._checked[samples]] if self._stays_in_memory else samples]
-            for shard, _, offset, length, *_ in rows.tolist():
+            samples = samples[~self._checked[samples]] if self._stays_in_memory else samples
+            rows = [self.pack.column(name)[samples] for name in ("records", "masks") if name in self.pack.header.index]
+            for shard, _, offset, length, *_ in chain.from_iterable(part.tolist() for part in rows):
                 try:
                     handle = self.pack.handles[shard]
                     os.posix_fadvise(handle.descriptor, offset, length, os.POSIX_FADV_WILLNEED)
@@ -79,6 +79,12 @@ class Records:
             self._shards[shard] = None
         else:
             self._shards[shard] = mapped.numpy()
+
+
+def shapes_in(pack: Pack, samples: Array) -> Array:
+    """int64 [B, 2]"""
+    rows = pack.records[samples]
+    return np.column_stack([rows["height"], rows["width"]]).astype(np.int64)
 
 
 def decode_top(record: Array, height: int, width: int, channels: int, rows: int) -> Array:

@@ -28,7 +28,7 @@ def run_stages(pixels: Array, stages: Sequence[Stage], rows: Sequence[list[list[
             else:
                 pixels = _resize_floats(pixels, full_h, full_w, stage.filter)
         elif stage.padding:
-            pixels, top, left = _pad(pixels, top, left, height, width, stage.padding)
+            pixels, top, left = pad(pixels, top, left, height, width, stage.padding)
         pixels = pixels[top : top + height, left : left + width]
         pixels, mirror = pixels[::-1] if flips[0] else pixels, flips[1]
     out[...] = pixels
@@ -37,7 +37,7 @@ def run_stages(pixels: Array, stages: Sequence[Stage], rows: Sequence[list[list[
         image.copy_(image.flip(1))
 
 
-def _pad(pixels: Array, top: int, left: int, height: int, width: int, padding: Padding) -> tuple[Array, int, int]:
+def pad(pixels: Array, top: int, left: int, height: int, width: int, padding: Padding) -> tuple[Array, int, int]:
     """The padded pixels, and the crop's corner in them."""
     h, w, channels = pixels.shape
     (above, below), (before, after) = margins = [

@@ -1,6 +1,7 @@
 """Crops, resizes and flips, folded into as few passes over the pixels as give the same picture."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,22 @@ from readers.format.index import Array
 class Padding:
     mode: str = "constant"
     fill: tuple[float, ...] = (0,)  # one value, or one per channel
+    mask_fill: int = 0
+
+
+# The steps as they were given, each with [B, 2] arrays
+class Crop(NamedTuple):
+    corner: Array
+    size: Array
+    padding: Padding
+
+
+class Resize(NamedTuple):
+    size: Array
+
+
+class Flip(NamedTuple):
+    chosen: Array
 
 
 @dataclass(frozen=True)
@@ -46,11 +63,13 @@ class Stages:
     def __init__(self, shapes: Array) -> None:
         self.shapes = shapes
         self.passes: list[Stage] = []
+        self.steps: list[Crop | Resize | Flip] = []
 
     def crop(self, corner: Array, size: Array, padding: Padding = Padding()) -> None:
         size = np.broadcast_to(size, self.shapes.shape)
         if not corner.any() and (size == self.shapes).all():
             return
+        self.steps.append(Crop(corner, size, padding))
         outside = (corner < 0).any() or (corner + size > self.shapes).any()
         stage = self._plain() if outside else self._last()
         offset = stage.offset + np.where(stage.flip, self.shapes - corner - size, corner)
@@ -59,10 +78,12 @@ class Stages:
     def resize(self, size: Array, filter: str) -> None:
         size = np.broadcast_to(size, self.shapes.shape)
         if (size != self.shapes).any():
+            self.steps.append(Resize(size))
             self._push(replace(self._plain(), full=size, out=size, filter=filter))
 
     def flip(self, chosen: Array) -> None:
         if chosen.any():
+            self.steps.append(Flip(chosen))
             stage = self._last()
             self._push(replace(stage, flip=stage.flip ^ chosen))
 

@@ -41,6 +41,18 @@ class Geometry:
         left, top, right, bottom = self.box
         return 1 - (right - left) * (bottom - top) / (self.source[0] * self.source[1])
 
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """The rows and columns of the canvas that are not padding."""
+        (top, left), (height, width) = self.corner, self.content
+        return slice(top, top + height), slice(left, left + width)
+
+    def scale_and_shift(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        """Each is for x, then y: a point of the upright source lands at point * scale + shift."""
+        left, top, right, bottom = self.box
+        x, y = self.content[1] / (right - left), self.content[0] / (bottom - top)
+        return (x, y), (self.corner[1] - left * x, self.corner[0] - top * y)
+
     def before_turning(self, orientation: int) -> tuple[Box, Size]:
         """`box` and `content` as the file stores them, so that only the small result needs turning."""
         transpose, mirror_x, mirror_y = TURNS[orientation]

@@ -1,0 +1,97 @@
+"""A mask file's bytes to class ids that lie on its image's stored pixels."""
+
+import warnings
+from functools import lru_cache
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from packer.errors import BadFile, Unsupported
+from packer.preparation.decode import MALFORMED, open_image
+from readers.format.geometry import Geometry
+from readers.format.index import Array
+from readers.format.recipe import Recipe
+
+_THRESHOLD = "If it is black and white, pass --mask-threshold 128"
+_SOFT_EDGE_LEVELS = 16
+
+
+def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> tuple[Array, list[int]]:
+    """The ids in the shape of `geometry.content`, and which of them occur. Raises BadFile if `data` is no such mask."""
+    image = _open(data, geometry, recipe)
+    rows, columns = (_nearest(geometry, axis) for axis in (0, 1))
+    by_colour = recipe.mask_colours or recipe.mask_threshold
+    if image.mode == "1" or image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16", "I;16B", "P" * (not by_colour)):
+        image = image.convert("L" if image.mode == "1" else "RGBA")
+    ids = _ids(np.asarray(image).take(rows, 0).take(columns, 1), recipe)
+    counts = np.bincount(ids.ravel(), minlength=256)
+    present = np.flatnonzero(counts)
+    is_mostly_white = len(counts) == 256 and counts[240:255].any() and counts[255] > counts[1:255].sum()
+    if image.mode != "P" and not by_colour and len(present) > _SOFT_EDGE_LEVELS and is_mostly_white:
+        raise BadFile(f"its mask has soft edges, which would become {len(present)} classes. {_THRESHOLD}")
+    return ids, present.tolist()
+
+
+def _open(data: bytes, geometry: Geometry, recipe: Recipe) -> Image.Image:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = open_image(data)
+            if image.format in ("JPEG", "MPO") and not recipe.mask_threshold:
+                raise BadFile(f"its mask is a JPEG, whose compression changes class ids. {_THRESHOLD}")
+            if sorted(image.size) == sorted(geometry.source):  # else it is not worth decoding
+                ImageOps.exif_transpose(image, in_place=True)
+    except UnidentifiedImageError:
+        raise BadFile("its mask is not an image in a known format") from None
+    except MALFORMED as error:
+        raise BadFile(f"its mask is truncated or corrupt ({error})") from None
+    check_shape("mask is", (image.height, image.width), geometry)
+    return image
+
+
+def check_shape(what: str, shape: tuple[int, int], geometry: Geometry) -> None:
+    if shape != geometry.source:
+        turned = ", so it was made for the image on its side" if shape[::-1] == geometry.source else ""
+        raise BadFile("its {} {}x{}, but the upright image is {}x{}{}".format(what, *shape, *geometry.source, turned))
+
+
+@lru_cache(maxsize=64)
+def _nearest(geometry: Geometry, axis: int) -> Array:
+    """Which source row or column each stored one takes. Pillow resizes a ramp, so the rounding is its own."""
+    length, count = geometry.source[axis], geometry.content[axis]
+    first, last = geometry.box[1 - axis], geometry.box[3 - axis]
+    scale = count / (last - first)
+    ramp = Image.fromarray(np.arange(length, dtype=np.int32)[None])
+    return np.asarray(ramp.resize((round(length * scale), 1), Image.Resampling.NEAREST))[0, round(first * scale) :][
+        :count
+    ]
+
+
+def _ids(pixels: Array, recipe: Recipe) -> Array:
+    if pixels.ndim == 3 and pixels.shape[2] == 4:
+        pixels, clear = pixels[..., :3], pixels[..., 3] < 255
+        if clear.any() and (pixels[pixels.any(2) & clear].size or not (clear.all() or pixels.any())):
+            raise BadFile("its mask is drawn in transparency. Save it with one grey level or colour for each class")
+    if recipe.mask_threshold:
+        return ((pixels.max(2) if pixels.ndim == 3 else pixels) >= recipe.mask_threshold).astype(np.uint8)
+    if recipe.mask_colours:
+        return _look_up(pixels if pixels.ndim == 3 else pixels[..., None], recipe.mask_colours)
+    if pixels.ndim == 3:
+        if (pixels[..., 0] != pixels[..., 1]).any() or (pixels[..., 0] != pixels[..., 2]).any():
+            raise Unsupported(
+                "its mask is in colour, which needs a colour table. Pass --mask-colours FILE, with a line such as "
+                "`road,128,64,128` for each class."
+            )
+        pixels = pixels[..., 0]
+    ids = pixels if pixels.dtype == np.uint8 else np.nan_to_num(pixels).clip(0, 65535).astype(np.uint16)
+    if ids is not pixels and (ids != pixels).any():
+        raise BadFile(f"its mask holds {pixels[ids != pixels][0]}, but class ids are whole numbers from 0 to 65535")
+    return ids
+
+
+def _look_up(pixels: Array, colours: tuple[int, ...]) -> Array:
+    red, green, blue = np.moveaxis(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), 2, 0).astype(np.int32)
+    found, table, order = red << 16 | green << 8 | blue, np.array(colours), np.argsort(colours)
+    ids = order.take(table[order].searchsorted(found), mode="clip")
+    if len(unknown := found[table[ids] != found]):
+        raise BadFile(f"its mask has the colour #{unknown[0]:06x}, which --mask-colours does not list")
+    return ids.astype(np.uint16)

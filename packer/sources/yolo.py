@@ -1,0 +1,106 @@
+"""A YOLO dataset: a YAML file that names the splits and classes, and a text file of boxes for each image."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from packer.errors import BuildError
+from packer.sources.finder import Finder, as_path
+from packer.sources.folder import scan
+from packer.sources.objects import Box, Objects, box_source, numbers
+from packer.sources.source import Item, Request, Source
+
+_SPLITS = ("train", "val", "valid", "validation", "test")
+# Tools round, and some let a box hang over the edge. Further out, the numbers are pixels.
+_MOST_FRACTION = 1.5
+
+
+def open_yolo(request: Request) -> Source:
+    try:
+        # BaseLoader reads only text, so a class called "no" or "007" keeps its name.
+        document = yaml.load(request.path.read_bytes(), yaml.BaseLoader)
+        document = {key.lower(): value for key, value in document.items() if value not in ("", "null", "~")}
+        listed = document["names"]
+        names = {int(i): str(name) for i, name in (listed.items() if isinstance(listed, dict) else enumerate(listed))}
+        if isinstance(listed, str) or len(set(names.values())) < len(names):
+            raise ValueError("`names` must list each class once")
+    except (yaml.YAMLError, AttributeError, KeyError, ValueError) as error:
+        found = "it has no `names`" if isinstance(error, KeyError | AttributeError) else " ".join(str(error).split())
+        raise BuildError(f"{request.path} is not a YOLO dataset file with train, val and names ({found}).") from None
+    home = request.path.absolute().parent
+    root = request.root or _first_there(home / as_path(document.get("path")), home) or home
+    entries, labelled, notes = [], 0, []
+    for split in filter(document.get, _SPLITS):
+        places = document[split] if isinstance(document[split], list) else [document[split]]
+        items = [item for place in places for item in _images(request, root, as_path(place), split)]
+        files = [_label_file(root, item.path) for item in items]
+        entries += [
+            (item, _objects(item, file, names, "kpt_shape" in document))
+            for item, file in zip(items, files, strict=True)
+        ]
+        labelled += sum(map(bool, files))
+        if without := files.count(None):
+            notes.append(
+                f"Images of {split} with no label file, packed as having no objects: {without:,} of {len(items):,}"
+            )
+    if entries and not labelled:
+        raise BuildError(f"No image, such as {entries[0][0].path}, has a .txt file beside it or under labels/.")
+    return box_source("yolo", root, entries, {names[i]: i for i in sorted(names)}, notes)
+
+
+def _first_there(*paths: Path) -> Path | None:
+    return next((path for path in paths if path.exists()), None)
+
+
+def _images(request: Request, root: Path, place: str, split: str) -> Iterator[Item]:
+    # Roboflow writes ../train/images for a folder that is beside the file, and YOLO's own tools accept that.
+    path = _first_there(root / place, root / place.removeprefix("../"))
+    if path is None:
+        raise BuildError(
+            f"{request.path} puts {split} in {root / place}, which is not there. Give the folder with --root."
+        )
+    prefix = Path(os.path.relpath(path if path.is_dir() else path.parent, root)).as_posix()
+    if path.is_dir():
+        for item in scan(path, request.left_out).items(split):
+            yield item._replace(path=posixpath.normpath(f"{prefix}/{item.path}"))
+        return
+    lines = [line.strip() for line in path.read_text("utf-8-sig", "surrogateescape").splitlines() if line.strip()]
+    paths = [as_path(f"{prefix}/{line}" if line.startswith("./") else line) for line in lines]
+    yield from Finder(root, request.left_out).items(paths, [split] * len(paths))
+
+
+def _label_file(root: Path, image: str) -> Path | None:
+    beside = posixpath.splitext((root / image).as_posix())[0] + ".txt"
+    places = (re.sub("(?i)(.*)/images/", rf"\1/{folder}/", beside) for folder in ("labels", "Labels"))
+    return _first_there(*map(Path, places), Path(beside))
+
+
+def _objects(item: Item, file: Path | None, names: dict[int, str], has_keypoints: bool) -> Objects:
+    image_id, boxes = posixpath.splitext(posixpath.basename(item.path))[0], []
+    for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines() if file else [], 1):
+        try:
+            # A comma is a decimal mark only where spaces separate the numbers.
+            if cells := line.replace(",", "." if len(line.split()) > 4 and ", " not in line else " ").split():
+                boxes.append(_box(numbers(cells[:5] if has_keypoints else cells), names))
+        except ValueError as error:
+            return Objects(image_id, problem=f"line {number} of its label file is malformed ({error})")
+    return Objects(image_id, boxes, relative=True)
+
+
+def _box(row: list[Any], names: dict[int, str]) -> Box:
+    label, *values = row
+    if len(values) < 4 or len(values) % 2:
+        raise ValueError(f"it has {len(row)} numbers, not a class, x, y, width and height")
+    if label not in names:
+        raise ValueError(f"`names` has no class {label:g}")
+    if max(map(abs, values)) > _MOST_FRACTION:
+        raise ValueError(f"{max(values, key=abs):g} is no fraction of the image's size")
+    if len(values) > 4:  # an outline
+        return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), names[label])
+    x, y, width, height = values
+    return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, names[label])
