@@ -103,9 +103,11 @@ def test_the_loader_keeps_them_on_their_paint(painted, device, pack, name):
             v2.Resize((40, 40)),
             v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int32, "others": None}, True),
         ],
+        [v2.Resize(None, max_size=50), v2.CenterCrop(50)],
+        [v2.Resize(40, max_size=50), v2.CenterCrop(50)],
         [v2.Resize((40, 40)), v1.ToTensor(), v1.Normalize([0.5] * 3, [0.5] * 3)],
     ],
-    ids=range(6),
+    ids=range(8),
 )
 @pytest.mark.parametrize("pack", ["masks", "jpeg", "short"])
 def test_the_loader_yields_what_a_dataloader_would(painted, device, pack, steps):

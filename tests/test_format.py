@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from packer.verify import verify
 from readers import LMDBDataset, PackError
+from readers.format.annotations import decode_mask, encode_mask
 from readers.format.header import Header, read_header
 from readers.format.index import Ragged
 from readers.format.shard import read_shard, write_shard
@@ -30,6 +31,15 @@ def test_values_lie_at_their_offsets(tmp_path_factory, lengths, alike):
     assert [content[offset : offset + length] for offset, length, _ in places] == values
     assert list(read_shard(path, range(len(values)))) == values
     path.unlink()
+
+
+@given(st.integers(1, 40), st.integers(1, 700), st.sampled_from([1, 2, 256, 65536]), st.integers(1, 2000))
+def test_masks_come_back(height, width, values, run):
+    ids = np.random.default_rng(run).integers(values, size=height * width // run + 1).repeat(run)[: height * width]
+    data = np.frombuffer(encode_mask(ids.reshape(height, width)), np.uint8)
+    assert (decode_mask(data, height, width).ravel() == ids).all()
+    with pytest.raises(ValueError):
+        decode_mask(data, height + 1, width)
 
 
 @given(st.lists(st.text()))

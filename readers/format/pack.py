@@ -87,7 +87,7 @@ class Pack:
         return json.loads(self.ragged(f"field{self.header.field_of_kind('boxes')}-ids").text(sample))
 
     def mask(self, sample: int) -> Array:
-        """[H, W] class ids, in the narrowest integer type that holds them. It may be read-only."""
+        """[H, W] class ids, in the narrowest integer type that holds them."""
         try:
             ids = decode_mask(*self.read(sample, self.column("masks")))
         except ValueError as error:

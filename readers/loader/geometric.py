@@ -45,7 +45,7 @@ def as_move(step: Any, header: Header) -> Move | None:
     if kind in (v1.RandomResizedCrop, v2.RandomResizedCrop, v1.Resize, v2.Resize):
         filter = getattr(step.interpolation, "value", step.interpolation)
         filter = {1: "lanczos", 2: "bilinear", 3: "bicubic"}.get(filter, filter)  # Pillow's constants
-        if filter in FILTERS and step.antialias and not getattr(step, "max_size", None):
+        if filter in FILTERS and step.antialias:
             return partial(_resize if kind in (v1.Resize, v2.Resize) else _random_resized_crop, step, filter)
     return None
 
@@ -55,8 +55,14 @@ def _flip(chance: float, axes: Any, stages: Stages, dice: Dice) -> None:
 
 
 def _resize(step: Any, filter: str, stages: Stages, dice: Dice) -> None:
-    size = np.ravel(step.size)
-    stages.resize(size if len(size) == 2 else size * stages.shapes // stages.shapes.min(1, keepdims=True), filter)
+    size, shapes = np.ravel(step.size), stages.shapes
+    if step.size is None:
+        size = step.max_size * shapes // shapes.max(1, keepdims=True)
+    elif len(size) == 1:
+        size = size * shapes // shapes.min(1, keepdims=True)
+        longest = size.max(1, keepdims=True)
+        size = np.minimum(longest, step.max_size or longest) * size // longest
+    stages.resize(size, filter)
 
 
 def _centre_crop(step: Any, stages: Stages, dice: Dice) -> None:

@@ -1,5 +1,6 @@
 """512 px samples with masks or boxes from 2 MP originals, on one core, in images a second."""
 
+import itertools
 import json
 import os
 import random
@@ -18,9 +19,11 @@ from benchmark.inputs import Inputs, Results, packer
 from benchmark.tasks import images_per_second
 
 _WIDTH, _HEIGHT, _IMAGES, _BATCH_SIZE = 1632, 1224, 192, 16
-TRANSFORMS = {
-    "Resize, RandomCrop, flip": v2.Compose([v2.Resize(512), v2.RandomCrop(512), v2.RandomHorizontalFlip()]),
-    "RandomResizedCrop, flip": v2.Compose([v2.RandomResizedCrop(512, (0.5, 1)), v2.RandomHorizontalFlip()]),
+# task: the --fit that suits it, and the steps ahead of a flip
+TASKS = {
+    "letterboxed": ("pad", [v2.Resize(None, max_size=512), v2.CenterCrop(512)]),
+    "random crop": ("short", [v2.Resize(512), v2.RandomCrop(512)]),
+    "random resized crop": ("short", [v2.RandomResizedCrop(512, (0.5, 1))]),
 }
 
 
@@ -50,25 +53,23 @@ def run(inputs: Inputs) -> Results:
     root, out, cores = _originals(inputs), inputs.work / "out", os.sched_getaffinity(0)
     sources = {"masks": (root / "images", "--masks", root / "masks"), "boxes": (root / "boxes.json",)}
     torch.set_num_threads(1)
-    for kind, (source, *options) in sources.items():
-        shutil.rmtree(out, ignore_errors=True)
-        yield (
-            f"{kind}, build on all cores",
-            {"packer": _IMAGES / packer("build", source, out, *options, "--size", 512, "--fit", "short")},
-        )
+    shutil.rmtree(out, ignore_errors=True)
+    for kind, task in itertools.product(sources, TASKS):
+        if not inputs.wants(row := f"{kind}, {task}"):
+            continue
+        (fit, steps), (source, *options), loaders = TASKS[task], sources[kind], {}
+        transform = v2.Compose([*steps, v2.RandomHorizontalFlip()])
+        for codec in ("jpeg", "raw"):
+            packer("build", source, out / codec, *options, "--size", 512, "--fit", fit, "--codec", codec)
+            dataset = readers.LMDBDataset(out / codec, transform=transform)
+            loaders[f"Loader, {codec}"] = readers.Loader(dataset, _BATCH_SIZE, True, threads=1)
+            loaders[f"DataLoader, {codec}"] = DataLoader(dataset, _BATCH_SIZE, True, collate_fn=readers.collate)
+        loaders["stock"] = DataLoader(Stock(root, kind, transform), _BATCH_SIZE, True, collate_fn=readers.collate)
         os.sched_setaffinity(0, [max(cores)])
-        for name, transform in TRANSFORMS.items():
-            dataset = readers.LMDBDataset(out, transform=transform)
-            loaders = {
-                "Loader": readers.Loader(dataset, _BATCH_SIZE, True),
-                "DataLoader": DataLoader(dataset, _BATCH_SIZE, True, collate_fn=readers.collate),
-                "stock": DataLoader(Stock(root, kind, transform), _BATCH_SIZE, True, collate_fn=readers.collate),
-            }
-            rates = {
-                key: images_per_second(lambda each=each: (len(b[0]) for b in each)) for key, each in loaders.items()
-            }
-            yield f"{kind}, {name}", rates | {"times stock": rates["Loader"] / rates["stock"]}
+        rates = {name: images_per_second(lambda each=each: (len(b[0]) for b in each)) for name, each in loaders.items()}
         os.sched_setaffinity(0, cores)
+        shutil.rmtree(out)
+        yield row, rates | {f"times stock, {c}": rates[f"Loader, {c}"] / rates["stock"] for c in ("jpeg", "raw")}
 
 
 def _originals(inputs: Inputs) -> Path:
