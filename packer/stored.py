@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import simplejpeg
 
 from readers.format import codecs
 from readers.format.fields import read_labels
@@ -34,9 +33,8 @@ def read_preview(pack: Pack, sample: int, side: int) -> tuple[Array, int]:
         return (pixels * (255 / max(1, int(pixels.max())))).astype(np.uint8) if recipe.mode == "gray16" else pixels, 1
     data, height, width = pack.read(sample)
     by = next(by for by in (8, 4, 2, 1) if min(height, width) >= by * side or by == 1)
-    least = {"min_height": -(-height // by), "min_width": -(-width // by), "min_factor": by}
     try:
-        return simplejpeg.decode_jpeg(data, "RGB" if recipe.channels == 3 else "GRAY", **least), by
+        return codecs.decode_reduced(data, height, width, by, recipe.channels), by
     except ValueError as error:
         raise pack.undecodable(sample, error) from error
 

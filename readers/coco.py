@@ -6,6 +6,16 @@ from typing import Any
 import numpy as np
 
 from readers.format.pack import Pack
+from readers.transforms import Transform, callables_in
+
+
+def check_no_random_moves(transform: Transform | None) -> None:
+    """A flip, say, keeps the shape, so `coco_rows` could not tell."""
+    for kind in map(type, callables_in(transform)):
+        if kind.__module__ == "torchvision.transforms.v2._geometry" and kind.__name__.startswith(("Random", "Elastic")):
+            raise ValueError(
+                f"{kind.__name__} moves pixels, so predictions cannot be mapped back. Evaluate without it."
+            )
 
 
 def coco_rows(

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch.utils.data import Dataset
 
-from readers.coco import coco_rows
+from readers.coco import check_no_random_moves, coco_rows
 from readers.decode import read_image
 from readers.format.pack import Pack
 from readers.normalize import Normalizer, normalize_sample
@@ -87,6 +87,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def coco_results(self, predictions: Sequence[Any], targets: Sequence[Any]) -> list[dict[str, Any]]:
         """A batch's `boxes`, `labels` and `scores` as COCO's result rows, in the source's own pixels and ids."""
+        check_no_random_moves(self.transform)
         return [
             row
             for prediction, target in zip(predictions, targets, strict=True)

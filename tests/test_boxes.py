@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -72,7 +73,8 @@ def boxed(request, raw, painted):
         {
             "yolo": "path: ../elsewhere\ntrain: images/train\nval: images/val\ntest:\nnames:\n  1: green\n  0: red\n",
             "yolo lists": "train: train.txt\nval: [images/val]\nnames: [red, green]\n",
-            "roboflow yolo": "train: ../images/train\nval: ../images/val\nnc: 2\nnames: ['red', 'green']\n",
+            "roboflow yolo": "train: ../images/train\nval: ../images/val\ntest: ../test\n"
+            "nc: 2\nnames: ['red', 'green']\n",
         }[request.param]
     )
     return raw / "data.yaml"
@@ -110,7 +112,8 @@ def test_an_export_builds_the_same_boxes(boxed, out, tmp_path):
 
 
 def test_flags_and_ids_are_kept(raw, painted, out):
-    build(coco(raw.parent / "list.json", painted), out, "--root", raw / "images", "--size", 40)
+    source = coco(raw.parent / "list.json", painted, lambda document: document["images"][0].update(id=100.0))
+    build(source, out, "--root", raw / "images", "--size", 40)
     dataset = LMDBDataset(out)
     target = dataset[0][1]
     assert (target["labels"].tolist(), target["iscrowd"].tolist(), target["image_id"].item()) == ([1, 2], [0, 1], 100)
@@ -139,6 +142,8 @@ def test_perfect_predictions_map_back_to_a_perfect_coco_score(raw, out, options)
     _, resized = LMDBDataset(out, transform=v2.Resize((20, 20)))[0]
     with pytest.raises(ValueError, match="cannot be mapped back"):
         dataset.coco_results([resized], [resized])
+    with pytest.raises(ValueError, match="moves pixels"):
+        LMDBDataset(out, transform=v2.RandomHorizontalFlip()).coco_results([], [])
 
 
 @pytest.mark.parametrize(
@@ -226,6 +231,32 @@ def test_class_folders_with_xml_files_stay_class_folders(raw, out):
     for label in "ab":
         voc(raw / f"images/{label}/0.xml", paint(raw, f"{label}/0.png")[2])
     assert build(raw / "images", out)["labels"] == {"label": "class"}
+
+
+def test_voc_masks_take_the_segmentation_lists(raw, out):
+    for name in "abc":
+        voc(raw / f"Annotations/{name}.xml", paint(raw, f"{name}.png")[2])
+    for path, ids in {"Main/train": "a\nb\nc", "Segmentation/train": "b", "Segmentation/val": "a"}.items():
+        (raw / "ImageSets" / path).parent.mkdir(parents=True, exist_ok=True)
+        (raw / f"ImageSets/{path}.txt").write_text(ids)
+    summary = build(raw, out, "--masks", raw / "masks")
+    assert (summary["splits"], summary["labels"]) == ({"train": 1, "val": 1}, {"mask": "mask"})
+    assert result_of("verify", out, "--source")["ok"]
+    assert list(build(raw, out, "--masks", raw / "masks", "--label", "boxes", "--overwrite")["labels"]) == [
+        "boxes",
+        "mask",
+    ]
+
+
+def test_boxes_are_never_lost_in_silence(boxed, raw, out, tmp_path):
+    shutil.rmtree(raw / "masks")
+    archive = shutil.make_archive(tmp_path / "all", "zip", raw)
+    assert "Unpack it first" in run("build", archive, out).stderr
+    if boxed.suffix == ".yaml":
+        (raw / "labels/val").rename(raw / "labels/valid")
+        assert "No image of val" in run("build", boxed, out).stderr
+        boxed.unlink()
+        assert "YOLO's label files" in run("build", raw, out).stderr
 
 
 def test_real_voc_boxes(data, out):

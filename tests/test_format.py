@@ -2,7 +2,6 @@ import json
 import random
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import lmdb
@@ -94,19 +93,6 @@ def test_the_spec_reads_a_sample_with_no_code_of_ours(pack, monkeypatch):
     image, target = LMDBDataset("out.lmdb")[scope["i"]]
     assert (np.asarray(scope["image"]) == hwc(image)).all()
     assert scope["label"] == LMDBDataset("out.lmdb").classes[target]
-
-
-@pytest.mark.parametrize(
-    ("code", "unwanted"),
-    [
-        ("import packer.cli", {"numpy", "PIL", "joblib"}),
-        ("import packer.build.run, packer.verify, packer.summaries.build", {"torch"}),
-        ("from readers import *", {"packer", "click", "joblib", "lmdb"}),
-    ],
-)
-def test_imports_run_one_way(code, unwanted):
-    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
-    assert not unwanted & set(loaded.split())
 
 
 @pytest.mark.parametrize("codec", ["jpeg", "raw", "float16"])

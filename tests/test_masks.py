@@ -54,9 +54,10 @@ def palette(ids):
         (np.dstack([IDS] * 3 + [IDS * 0 + 255]), IDS),
         (IDS * np.uint16(21845), IDS * np.uint16(21845)),
         (IDS > 1, IDS > 1),
+        (Image.fromarray((IDS > 1) * np.uint8(255)).quantize(2), IDS > 1),
         ((IDS > 1) * np.uint8(255), IDS > 1),
     ],
-    ids=["grey", "palette", "rgb", "rgba", "16-bit", "1-bit", "binary"],
+    ids=["grey", "palette", "rgb", "rgba", "16-bit", "1-bit", "black and white palette", "binary"],
 )
 def test_ids_are_kept(raw, out, mask, expected):
     assert one(raw, out, mask).exit_code == 0
@@ -96,10 +97,11 @@ def test_whether_masks_are_binary_is_decided_for_the_set_and_stays(raw, out, tmp
         "\ufeffMy classes\r\n\r\nname;R;G;B\r\nsky;0;0;0\r\nred car;200;0;0\r\n;;;\r\ngrass;0;90;0\r\nroad;9;9;9",
         "0 0 0\tsky\n200 0 0\tred car\n0 90 0\tgrass\n9 9 9\troad\n",
         "# label:color_rgb:parts:actions\nsky:0,0,0::\nred car:200,0,0::\ngrass:0,90,0::\nroad:9,9,9::\n",
+        "Blue,note,Name,Green,Red\n0,x,sky,0,0\n0,,red car,0,200\n0,y,grass,90,0\n9,z,road,9,9\n",
         "#000000 sky\n#C80000 red car\n#005a00 grass\n#090909 road\n",
         'id,name,rgb\n0,sky,"(0, 0, 0)"\n1,red car,"(200, 0, 0)"\n2,grass,"(0, 90, 0)"\n3,road,"(9, 9, 9)"\n',
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_colour_masks_need_a_table(raw, out, table):
     (raw / "colours.txt").write_bytes(table.encode())
@@ -108,9 +110,7 @@ def test_colour_masks_need_a_table(raw, out, table):
     assert (stored(out), LMDBDataset(out).classes) == (IDS.tolist(), ["sky", "red car", "grass", "road"])
 
 
-@pytest.mark.parametrize(
-    "table", ["a,1,2\n", "a,1,2,3\nb,1,2,3", "name,b,g,r\na,1,2,3", "a,1,2,3,255", "a,1,2,300", ""]
-)
+@pytest.mark.parametrize("table", ["a,1,2\n", "a,1,2,3\nb,1,2,3", "id,r,g,b\n5,1,2,3", "a,1,2,3,255", "a,1,2,300", ""])
 def test_a_doubtful_colour_table_is_refused(raw, table):
     (raw / "colours.txt").write_text(table)
     with pytest.raises(ValueError, match="line"):
@@ -156,9 +156,10 @@ def test_masks_that_are_missing_or_do_not_fit_make_bad_files(raw, out):
         ("d", "d/masks", {"d/images/train/1.jpg": "d/masks/train/1.png", "d/images/val/1.jpg": "d/masks/val/1.png"}),
         ("d", "d", {"d/train/images/1.png": "d/train/masks/1.png", "d/val/images/1.png": "d/val/masks/1.png"}),
         ("d", "d", {"d/1.png": "d/1_mask.png", "d/2.jpg": "d/2.png"}),
+        ("d", "d", {"d/train/1.png": "d/train_labels/1_L.png", "d/val/1.png": "d/valannot/1_L.png"}),
         ("d/images", "d", {"d/images/1.png": "d/labels/1.png"}),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_masks_are_paired_by_name(raw, out, source, folder, pairs):
     fill(raw, pairs, 4, 4)
@@ -232,6 +233,29 @@ def test_an_export_builds_the_same_masks(raw, masked, tmp_path, label):
     assert one == other
     assert not label or list(LMDBDataset(masked)[0][1]) == ["label", "mask"]
     assert "originals" in run("build", masked, tmp_path / "smaller").stderr
+
+
+def test_sets_that_could_mean_two_things_are_refused(raw, out):
+    fill(raw, ["images/b.png", "images/c.png"], 2, 4)
+    for name in "bc":
+        save(Image.fromarray((IDS > 1) * np.uint8(255)), raw / f"masks/{name}.png")
+    assert "that of a.png" in one(raw, out, IDS * np.uint8(85)).stderr
+    assert one(raw, out, IDS * np.uint8(85), "--ignore-index", 255).exit_code == 0
+    for name in "bc":
+        save(palette(IDS).remap_palette([1, 0, 2, 3]), raw / f"masks/{name}.png")
+    assert "palettes disagree" in one(raw, out, palette(IDS)).stderr
+    (raw / "classes.txt").write_text("sky\nroad\n")
+    assert "names only 0 to 1" in one(raw, out, IDS, "--classes", raw / "classes.txt").stderr
+    assert "Pass it to --masks" in run("build", raw, out, "--overwrite").stderr
+
+
+def test_a_suffix_chooses_among_several_masks(raw, out):
+    fill(raw, ["left/train/town/a_1_leftImg8bit.png"], 2, 4)
+    for kind, value in (("color", 9), ("labelIds", 7), ("instanceIds", 8)):
+        save(Image.new("L", (4, 2), value), raw / f"fine/train/town/a_1_gtFine_{kind}.png")
+    assert "--mask-suffix" in run("build", raw / "left", out, "--masks", raw / "fine").stderr
+    build(raw / "left", out, "--masks", raw / "fine", "--mask-suffix", "_labelIds")
+    assert stored(out) == [[7] * 4] * 2 and result_of("verify", out, "--source")["ok"]
 
 
 def test_mask_options_need_masks(source, out):

@@ -10,8 +10,9 @@ from packer.build.listing import Listing
 from packer.build.task import Receipt
 from packer.console import counts_text
 from packer.labels.boxes import place_boxes
-from packer.labels.masks import settle_masks
-from packer.sources.objects import Objects
+from packer.labels.choose import MaskLabels
+from packer.labels.masks import check_masks, settle_masks
+from packer.sources.boxes.objects import Objects
 from packer.sources.source import Item
 from readers.format.fields import label_columns
 from readers.format.files import File
@@ -41,7 +42,7 @@ class Index:
     """
 
     def __init__(self, listing: Listing, kept: Kept, fresh: Sequence[int], receipts: Sequence[Receipt]) -> None:
-        self._listing, self._kept, self._receipts = listing, kept, receipts
+        self._listing, self._kept, self._fresh, self._receipts = listing, kept, fresh, receipts
         self.fields = [labels.field for labels in listing.labels]
         self.notes: list[str] = []
         positions = np.fromiter(chain(kept.positions, fresh), np.int64)
@@ -58,8 +59,8 @@ class Index:
         yield "origins", self._origins()
         yield from Ragged.of_texts(item.path for item in self._items()).columns("paths").items()
         for number, labels in enumerate(self._listing.labels):
-            if labels.field.kind == "mask":
-                yield from self._masks(number, recipe).items()
+            if isinstance(labels, MaskLabels):
+                yield from self._masks(number, labels, recipe).items()
                 continue
             values = [labels.values[i] for i in self._positions]
             is_boxes = labels.field.kind == "boxes"
@@ -67,9 +68,11 @@ class Index:
                 self._boxes(number, values, recipe) if is_boxes else label_columns(labels.field, number, values)
             ).items()
 
-    def _masks(self, number: int, recipe: Recipe) -> dict[str, Array]:
+    def _masks(self, number: int, labels: MaskLabels, recipe: Recipe) -> dict[str, Array]:
         values = [own for receipt in self._receipts for own in receipt.mask_values]
-        self.fields[number], fresh, notes = settle_masks(self.fields[number], values, recipe.ignore_index)
+        colours = (pair for receipt in self._receipts for pair in receipt.mask_colours)
+        check_masks(labels, values, colours, lambda i: self._listing.items[self._fresh[i]].path)
+        self.fields[number], fresh, notes = settle_masks(labels, values, recipe.ignore_index)
         self.notes += notes
         classes = self._kept.mask_classes + fresh
         columns = label_columns(self.fields[number], number, [classes[i] for i in np.arange(len(classes))[self._order]])

@@ -72,7 +72,7 @@ class _Tally:
         recipe, started = self.recipe, time.perf_counter()
         keeps = recipe.codec == "jpeg" and recipe.keep_jpeg
         record = (sample if keeps else sample._replace(original=None)).record(recipe, self._statistics)
-        records = [record] if sample.mask is None else [record, encode_mask(sample.mask)]
+        records = [record] if sample.mask is None else [record, encode_mask(sample.mask.ids)]
         self.seconds += time.perf_counter() - started
         if self.size_bytes < _TRIAL_SHARD_BYTES:
             self._records += records

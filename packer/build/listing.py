@@ -13,7 +13,7 @@ from packer.sources.source import Item, Request, Source, close_kept
 from readers.format.header import Header
 from readers.format.recipe import SPATIAL_KINDS
 
-_PLAIN_OPTIONS = ("path_column", "split_column", "val_fraction")
+_PLAIN_OPTIONS = ("path_column", "split_column", "val_fraction", "mask_suffix")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,7 @@ class Selection:
     split_column: str | None = None
     val_fraction: float | None = None
     masks: Path | None = None
+    mask_suffix: str | None = None
 
     def remembered(self) -> dict[str, Any]:
         return {
@@ -90,6 +91,7 @@ def make_listing(selection: Selection, out: Path) -> Listing:
         path_column=selection.path_column,
         split_column=selection.split_column,
         masks=selection.masks,
+        mask_suffix=selection.mask_suffix,
     )
     try:
         source = open_source(request)

@@ -56,6 +56,7 @@ class Receipt:
     rows: Array  # a ROW for each sample
     mask_rows: Array  # and for its mask, if there are any
     mask_values: list[list[int]]
+    mask_colours: list[tuple[int, int]]  # each palette index in use, with each colour that it has
     bad: dict[int, str]  # an item's position in the task, and the reason
     sums: Sums
     cut_share_total: float
@@ -81,7 +82,7 @@ def run_task(task: Task) -> Receipt:
     bad: dict[int, str] = {}
     sums = PixelSums(task.recipe)
     facts: list[tuple[int, ...]] = []
-    cut_shares, mask_values = [], []
+    cut_shares, mask_values, mask_colours = [], [], set[tuple[int, int]]()
 
     def records() -> Iterator[bytes]:
         for sample in _samples(task, bad):
@@ -90,9 +91,10 @@ def run_task(task: Task) -> Receipt:
             cut_shares.append(sample.geometry.cut_share)
             yield sample.record(task.recipe, task.statistics)
             if sample.mask is not None:
-                facts.append((*sample.mask.shape, 0, 0, 0))
-                mask_values.append(list(sample.mask_values))
-                yield encode_mask(sample.mask)
+                facts.append((*sample.mask.ids.shape, 0, 0, 0))
+                mask_values.append(sample.mask.values)
+                mask_colours.update(sample.mask.colours)
+                yield encode_mask(sample.mask.ids)
 
     draft = receipt_path.with_suffix(f".{os.urandom(8).hex()}.part")
     try:
@@ -107,6 +109,7 @@ def run_task(task: Task) -> Receipt:
         rows=rows[::2] if mask_values else rows,
         mask_rows=rows[1::2] if mask_values else rows[:0],
         mask_values=mask_values,
+        mask_colours=list(mask_colours),
         bad=bad,
         sums=sums.result(),
         cut_share_total=sum(cut_shares),

@@ -94,6 +94,7 @@ def choice(values: Any) -> click.Choice[str]:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder with a mask for each image, of the same name or with a suffix such as _mask.",
 )
+@click.option("--mask-suffix", metavar="TEXT", help="Of several masks for each image, the kind whose names end so.")
 @click.option(
     "--ignore-index", type=click.IntRange(-32768, 65535), metavar="N", help="What a mask's padding holds. Default: 255."
 )

@@ -138,7 +138,7 @@ def build_options(given: dict[str, Any]) -> "Options":
     ):
         if given[one] and given[other]:
             raise click.UsageError(f"Give either {_flag(one)} or {_flag(other)}, not both.")
-    for name in ("ignore_index", "mask_colours", "mask_threshold"):
+    for name in ("ignore_index", "mask_colours", "mask_threshold", "mask_suffix"):
         if given[name] is not None and not given["masks"]:
             raise click.UsageError(f"{_flag(name)} needs --masks.")
     like = read_header(given["like"]) if given["like"] else None
@@ -161,10 +161,12 @@ def build_options(given: dict[str, Any]) -> "Options":
                 numeric_classes=given["numeric_classes"],
                 like=like.fields if like else (),
                 masks=bool(given["masks"]),
+                ignore_index_given=given["ignore_index"] is not None,
                 mask_classes=tuple((given["mask_colours"] or {}).values()),
             ),
             **{
-                name: given[name] for name in ("source", "val_fraction", "root", "masks", "path_column", "split_column")
+                name: given[name]
+                for name in ("source", "val_fraction", "root", "masks", "mask_suffix", "path_column", "split_column")
             },
         ),
         fit_is_default=bool(recipe.size) and not (given["fit"] or (like and like.recipe.size)),

@@ -104,6 +104,6 @@ def _command(pack: Pack, directory: Path) -> str:
     words += ["--codec", recipe.codec] * (recipe.codec != "jpeg") + ["--mode", recipe.mode] * (recipe.mode != "rgb")
     if "masks" in pack.header.index:
         words += ["--masks", str(directory / _MASKS), "--ignore-index", str(recipe.ignore_index)]
-        words += [f"--label={field.name}:{field.kind}" for field in fields[:-1] if field.kind != "boxes"]
+        words += [f"--label={f.name}" + f":{f.kind}" * (f.kind != "boxes") for f in fields[:-1]]
         words += ["--classes", str(directory / _MASK_CLASSES)] * (not any(field.classes for field in fields[:-1]))
     return shlex.join(words)

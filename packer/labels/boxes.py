@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from packer.sources.boxes.objects import Objects
 from packer.sources.names import spelling_key
-from packer.sources.objects import Objects
 from readers.format.annotations import BOX
 from readers.format.fields import Field
 from readers.format.geometry import plan_geometry

@@ -6,7 +6,7 @@ from typing import Any
 
 from packer.errors import BuildError
 from packer.labels import values as cells
-from packer.labels.naming import find_column, obvious_labels
+from packer.sources.columns import find_column, obvious_labels
 from packer.sources.names import spelling_key
 from packer.sources.source import Column, Source
 from readers.format.annotations import BACKGROUND
@@ -28,6 +28,7 @@ class LabelOptions:
     like: tuple[Field, ...] = ()
     may_grow: bool = False  # whether classes that `like` lacks are added after its own
     masks: bool = False
+    ignore_index_given: bool = False
     mask_classes: tuple[str, ...] = ()  # from a colour table
 
     @property
@@ -39,6 +40,14 @@ class LabelOptions:
 class Labels:
     field: Field
     values: list[Any]  # for each item: a class id, a list of ids, a number, a list of numbers, a text or Objects
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskLabels(Labels):
+    """Its values come from the workers."""
+
+    is_named: bool  # whether the user listed every class
+    ignore_index_given: bool
 
 
 def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], list[str]]:
@@ -82,7 +91,8 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
         given = options.mask_classes or (() if any(labels.field.classes for labels in chosen) else options.classes)
         if like.name in wanted:
             raise BuildError(f"The column {like.name!r} cannot be a label beside --masks. Rename it.")
-        chosen.append(Labels(replace(like, classes=given or like.classes), []))
+        field = replace(like, classes=given or like.classes)
+        chosen.append(MaskLabels(field, [], is_named=bool(given), ignore_index_given=options.ignore_index_given))
     if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
         raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
     if unused := [name for name in source.columns if name not in wanted]:

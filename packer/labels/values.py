@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from packer.labels.naming import TEXT_NAMES
+from packer.sources.columns import TEXT_NAMES
 from packer.sources.names import column_key
 
 _INTEGER = re.compile(r"[+-]?\d{1,18}([.,]0{1,2})?")

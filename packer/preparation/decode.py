@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from packer.errors import BadFile, Unsupported
 from packer.preparation.colour import rescale, to_gray16, to_rgb
+from readers.format.codecs import decode_reduced
 from readers.format.geometry import TURNS, Geometry, Size, plan_geometry
 from readers.format.index import Array
 from readers.format.recipe import Recipe
@@ -40,9 +41,7 @@ Reserve = Callable[[int], None]
 
 
 class Decoded(NamedTuple):
-    pixels: (
-        Array  # uint8 [H, W, 3] or, for gray16, uint16 [H, W, 1]; not yet turned, at 1/`reduction` of the file's size
-    )
+    pixels: Array  # uint8 [H, W, 3], or uint16 [H, W, 1] for gray16; unturned, at 1/`reduction` of the file's size
     geometry: Geometry
     orientation: int
     profile: bytes | None  # an ICC profile that is still to be applied
@@ -72,9 +71,7 @@ def _decode_jpeg(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded | Non
     reduction = 8 if shrink >= 16 else 4 if shrink >= 8 else 2 if shrink >= 4 else 1
     reserve(height * width // (reduction**2 if baseline else 1))  # a progressive JPEG is held whole
     try:
-        pixels = simplejpeg.decode_jpeg(
-            data, min_height=-(-height // reduction), min_width=-(-width // reduction), min_factor=reduction
-        )
+        pixels = decode_reduced(data, height, width, reduction)
     except ValueError as error:
         if "end of JPEG file" in str(error) and not data.endswith(_END_OF_IMAGE):
             # A missing end marker alone is harmless. With one added, the decoder complains only of missing pixels.

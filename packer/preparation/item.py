@@ -24,5 +24,5 @@ def prepare_item(
         return sample
     path, size_bytes = annotation.mask
     reserve(sample.geometry.source[0] * sample.geometry.source[1])
-    mask, values = prepare_mask(read_file("", path, size_bytes, None) if size_bytes else b"", sample.geometry, recipe)
-    return sample._replace(mask=mask, mask_values=values)
+    data = read_file("", path, size_bytes, None) if size_bytes else b""
+    return sample._replace(mask=prepare_mask(data, sample.geometry, recipe))

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -16,20 +17,35 @@ _THRESHOLD = "If it is black and white, pass --mask-threshold 128"
 _SOFT_EDGE_LEVELS = 16
 
 
-def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> tuple[Array, list[int]]:
-    """The ids in the shape of `geometry.content`, and which of them occur. Raises BadFile if `data` is no such mask."""
+class Mask(NamedTuple):
+    ids: Array  # in the shape of its image's content
+    values: list[int]  # those that occur
+    colours: list[tuple[int, int]]  # each of them with its colour, if they are a palette's indices
+
+
+def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> Mask:
+    """Raises BadFile if `data` is no mask for an image of that geometry."""
     image = _open(data, geometry, recipe)
     rows, columns = (_nearest(geometry, axis) for axis in (0, 1))
     by_colour = recipe.mask_colours or recipe.mask_threshold
-    if image.mode == "1" or image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16", "I;16B", "P" * (not by_colour)):
-        image = image.convert("L" if image.mode == "1" else "RGBA")
+    # An optimizer may store black and white as a palette in either order.
+    if image.mode == "1" or set(_palette(image).values()) in ({0xFFFFFF}, {0, 0xFFFFFF}):
+        image = image.convert("L")
+    elif image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16", "I;16B", "P" * (not by_colour)):
+        image = image.convert("RGBA")
     ids = _ids(np.asarray(image).take(rows, 0).take(columns, 1), recipe)
     counts = np.bincount(ids.ravel(), minlength=256)
     present = np.flatnonzero(counts)
-    is_mostly_white = len(counts) == 256 and counts[240:255].any() and counts[255] > counts[1:255].sum()
-    if image.mode != "P" and not by_colour and len(present) > _SOFT_EDGE_LEVELS and is_mostly_white:
+    fades_to_white = len(counts) == 256 and counts[200:255].any() and counts[255] > counts[1:255].max()
+    if image.mode != "P" and not by_colour and len(present) > _SOFT_EDGE_LEVELS and fades_to_white:
         raise BadFile(f"its mask has soft edges, which would become {len(present)} classes. {_THRESHOLD}")
-    return ids, present.tolist()
+    palette = _palette(image)
+    return Mask(ids, present.tolist(), [(i, palette[i]) for i in present.tolist() if i in palette])
+
+
+def _palette(image: Image.Image) -> dict[int, int]:
+    levels = np.array((image.mode == "P" and image.getpalette()) or [], np.int64).reshape(-1, 3)
+    return dict(enumerate((levels @ (1 << 16, 1 << 8, 1)).tolist()))
 
 
 def _open(data: bytes, geometry: Geometry, recipe: Recipe) -> Image.Image:

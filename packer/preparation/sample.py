@@ -1,6 +1,5 @@
 """One item's bytes to its sample."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from packer.errors import BadFile
 from packer.preparation.colour import apply_profile, to_mode
 from packer.preparation.decode import Decoded, Reserve, decode
+from packer.preparation.mask import Mask
 from readers.format import codecs
 from readers.format.geometry import TURNS, Geometry
 from readers.format.index import Array, Change
@@ -24,8 +24,7 @@ class Sample(NamedTuple):
     geometry: Geometry
     changes: int
     original: bytes | None  # the item's own bytes, if they are the record
-    mask: Array | None = None  # class ids, in the shape of `content`
-    mask_values: Sequence[int] = ()
+    mask: Mask | None = None
 
     def pixels(self) -> Array:
         """`content` on its canvas. Padding is black."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.errors import BadFile, BuildError
+from packer.sources.boxes.detect import refuse_archived_boxes
 from packer.sources.layout import arrange, tree_of
 from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is_litter, names_no_type, starts_as_image
 from packer.sources.sidecars import SIDECAR_SUFFIXES, Sidecars
@@ -33,7 +34,7 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
     paths = [request.path / name for name in names]
     images: list[Item] = []
     folders: set[str] = set()
-    tables: list[str] = []
+    others: list[str] = []
     beside: list[tuple[str, bytes, int]] = []
     for number, path in enumerate(paths):
         try:
@@ -48,10 +49,10 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
                     names_no_type(lower) and starts_as_image(read(SIGNATURE_BYTES))
                 ):
                     images.append(Item(inner, size_bytes, stamp, (number, *place)))
-                elif lower.endswith(TABLE_SUFFIXES):
-                    tables.append(inner)
-                elif lower.endswith(SIDECAR_SUFFIXES) and size_bytes <= _MAX_SIDECAR_BYTES:
-                    beside.append((inner, read(size_bytes), number))
+                else:
+                    others.append(inner)
+                    if lower.endswith(SIDECAR_SUFFIXES) and size_bytes <= _MAX_SIDECAR_BYTES:
+                        beside.append((inner, read(size_bytes), number))
         except _DAMAGED as error:
             raise BuildError(f"{path} is cut short or damaged ({error}). Download it again.") from None
     if not images:
@@ -59,6 +60,8 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
             f"{request.path} holds no images. If it holds further archives or a manifest, unpack it first."
         )
 
+    refuse_archived_boxes(request, others, len(images), lambda name: next((e[1] for e in beside if e[0] == name), b""))
+    tables = [name for name in others if name.lower().endswith(TABLE_SUFFIXES)]
     sidecars, items = Sidecars(request), images
     belonging = set(sidecars.among([entry[0] for entry in beside], items))
     is_webdataset = 2 * sum(entry[0] in belonging for entry in beside) > len(items)

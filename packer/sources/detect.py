@@ -4,16 +4,15 @@ from dataclasses import replace
 
 from packer.errors import BuildError
 from packer.sources.archive import ARCHIVE_SUFFIXES, open_archives
-from packer.sources.coco import COCO_NAME, open_coco
+from packer.sources.boxes.coco import open_coco
+from packer.sources.boxes.detect import open_boxes
 from packer.sources.database import open_database
 from packer.sources.folder import is_pack, open_folder, scan
-from packer.sources.layout import Folder
 from packer.sources.manifest import EXPORTED_MANIFEST, FIELDS_SUFFIX, open_manifest
-from packer.sources.masks import pair_masks
+from packer.sources.masks import drop_mask_folders, mask_folder_beside_images, pair_masks
 from packer.sources.repack import open_pack
 from packer.sources.source import Request, Source
 from packer.sources.table import TABLE_SUFFIXES
-from packer.sources.voc import annotation_files, open_voc
 
 # A README's few pictures do not make a folder of shards a folder of images.
 _STRAY_IMAGES = 5
@@ -39,7 +38,7 @@ def _open(request: Request) -> Source:
         if name.endswith(".json"):
             return open_coco(request)
         if name.endswith((".yaml", ".yml")):
-            from packer.sources.yolo import open_yolo  # its parser is slow to import
+            from packer.sources.boxes.yolo import open_yolo  # its parser is slow to import
 
             return open_yolo(request)
         if name.endswith((".mdb", ".lmdb")):
@@ -57,8 +56,10 @@ def _open(request: Request) -> Source:
     if (path / "data.mdb").is_file():
         return open_database(request, path / "data.mdb")
     tree = scan(path, request.left_out)
+    if request.masks and request.masks.resolve() == path.resolve():
+        drop_mask_folders(tree)
     others, images = tree.other_files(), tree.count()
-    if request.labels in ((), ("boxes",)) and (boxes := _open_boxes(request, tree, others)):
+    if boxes := open_boxes(request, tree, others):
         return boxes
     for suffixes, strays in ((".parquet", _STRAY_IMAGES), (ARCHIVE_SUFFIXES, 0)):
         if images <= strays and (shards := sorted(name for name in others if name.lower().endswith(suffixes))):
@@ -66,19 +67,9 @@ def _open(request: Request) -> Source:
     if not images:
         hint = f" It has {len(others):,} other files, such as {others[0]}." if others else ""
         raise BuildError(f"{path} holds no images.{hint}")
+    if not request.labels and (found := mask_folder_beside_images(tree)):
+        raise BuildError(f"{path / found} looks like masks. Pass it to --masks, or --label label if it is a class.")
     return open_folder(request, tree)
-
-
-def _open_boxes(request: Request, tree: Folder, others: list[str]) -> Source | None:
-    if files := sorted(filter(COCO_NAME.fullmatch, others)):
-        return open_coco(request, files)
-    if files := annotation_files(request.path, tree):
-        return open_voc(request, tree, files)
-    if named := [name for name in others if name.lower() in ("data.yaml", "dataset.yaml")]:
-        raise BuildError(
-            f"This looks like a YOLO dataset. Give {request.path / named[0]} as the source, or --label none."
-        )
-    return None
 
 
 def _open_shards(request: Request, names: list[str], example: str) -> Source:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from packer.errors import BuildError
-from packer.labels.naming import find_column, take_splits
+from packer.sources.columns import find_column, take_splits
 from packer.sources.finder import Finder, as_path, read_found
 from packer.sources.names import IMAGE_SUFFIXES, column_key
 from packer.sources.source import Column, Request, Source

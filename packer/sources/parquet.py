@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from packer.errors import BadFile, BuildError
-from packer.labels.naming import find_column, take_splits
+from packer.sources.columns import find_column, take_splits
 from packer.sources.source import Column, Item, Request, Source, kept_open
 from packer.sources.splits import splits_of_shards
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from packer.errors import BuildError
-from packer.labels.naming import CLASS_NAMES, TEXT_NAMES
+from packer.sources.columns import CLASS_NAMES, TEXT_NAMES
 from packer.sources.names import column_key
 from packer.sources.source import Column, Item, Request
 

@@ -51,6 +51,7 @@ class Request:
     path_column: str | None = None
     split_column: str | None = None
     masks: Path | None = None
+    mask_suffix: str | None = None
 
     @property
     def left_out(self) -> list[Path]:

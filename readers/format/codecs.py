@@ -37,6 +37,12 @@ def decode_jpeg(data: Array | bytes, channels: int, room: Array | None = None, s
     return simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", buffer=room, strict=strict)
 
 
+def decode_reduced(data: Array | bytes, height: int, width: int, by: int, channels: int = 3) -> Array:
+    """A JPEG of that shape at 1/`by` (1, 2, 4 or 8) of it, rounded up, which skips most of the arithmetic."""
+    least = {"min_height": -(-height // by), "min_width": -(-width // by), "min_factor": by}
+    return simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", **least)
+
+
 @lru_cache(maxsize=1)
 def _normalized_levels(statistics: Statistics) -> list[Array]:
     levels = np.arange(256) / 255

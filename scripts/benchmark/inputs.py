@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 Results = Iterator[tuple[str, dict[str, float]]]
 
@@ -40,7 +40,7 @@ class Inputs:
                 folder = draft / f"class{i // _FILES_PER_CLASS:04}"
                 if i % _FILES_PER_CLASS == 0:
                     folder.mkdir(parents=True)
-                os.link(originals[i % len(originals)], folder / f"{i:08}.jpg")
+                os.link(original := originals[i % len(originals)], folder / f"{i:08}{original.suffix}")
             draft.rename(root)
         return root, count
 
@@ -55,18 +55,29 @@ class Inputs:
         home = self.work / "originals" / kind
         if not home.exists():
             home.mkdir(parents=True)
-            given = self.large if kind == "large" else self.photos
+            given = self.large if kind in ("large", "12 MP") else self.photos
             for i, path in enumerate(sorted(p for p in given.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))):
-                if shrink := _SHRINK.get(kind):
-                    shrink(Image.open(path).convert("RGB")).save(home / f"{i:06}.jpg", quality=90)
+                if kind in _VARIANTS:
+                    change, suffix, options = _VARIANTS[kind]
+                    change(Image.open(path).convert("RGB")).save(home / f"{i:06}.{suffix}", quality=90, **options)
                 else:
                     shutil.copyfile(path, home / f"{i:06}.jpg")
         return sorted(home.iterdir())
 
 
-_SHRINK: dict[str, Callable[[Image.Image], Image.Image]] = {
-    "thumbnails": lambda image: ImageOps.fit(image, (32, 32)),
-    "oblongs": lambda image: ImageOps.cover(image, (40, 40)),
+_ON_ITS_SIDE = Image.Exif()
+_ON_ITS_SIDE[ExifTags.Base.Orientation] = 6
+# kind: how to change a photo, the suffix, and how to save it
+_VARIANTS: dict[str, tuple[Callable[[Image.Image], Image.Image], str, dict]] = {
+    "thumbnails": (lambda image: ImageOps.fit(image, (32, 32)), "jpg", {}),
+    "oblongs": (lambda image: ImageOps.cover(image, (40, 40)), "jpg", {}),
+    "32 px PNG": (lambda image: ImageOps.fit(image, (32, 32)), "png", {"icc_profile": None}),
+    "PNG": (Image.Image.copy, "png", {"icc_profile": None}),
+    "WebP": (Image.Image.copy, "webp", {}),
+    "grey": (ImageOps.grayscale, "jpg", {}),
+    "progressive": (Image.Image.copy, "jpg", {"progressive": True}),
+    "rotated": (Image.Image.copy, "jpg", {"exif": _ON_ITS_SIDE}),
+    "12 MP": (lambda image: image.resize((4032, 3024)), "jpg", {}),
 }
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from packer.errors import BuildError
+from packer.sources.boxes.objects import Box, Objects, box_source, declared_shape, numbers
 from packer.sources.finder import Finder, as_path
-from packer.sources.objects import Box, Objects, box_source, declared_shape, numbers
 from packer.sources.source import Item, Request, Source
 from packer.sources.splits import split_in, splits_of_shards
 
@@ -31,10 +31,8 @@ def open_coco(request: Request, names: Sequence[str] = ()) -> Source:
             objects, orphans = _objects(document, classes)
         except (ValueError, LookupError, TypeError) as error:
             found = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise BuildError(
-                f"{home / name} is not a COCO file with images, annotations and categories ({found}). "
-                "For one row on each line, name it .jsonl."
-            ) from None
+            hint = " For one row on each line, name it .jsonl." * ("Extra data" in str(error))
+            raise BuildError(f"{home / name} is not a COCO file of boxes ({found}).{hint}") from None
         for category, class_name in classes.items():
             if categories.setdefault(class_name, category) != category:
                 raise BuildError(f"{home / name} gives {class_name!r} another id than the other splits do. Mend it.")
@@ -53,8 +51,13 @@ def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
+def _id(value: Any) -> Any:
+    """pandas writes 7 as 7.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _classes(categories: list[dict[str, Any]]) -> dict[int, str]:
-    names = {int(category["id"]): str(category["name"]).strip() for category in categories}
+    names = {int(category["id"]): str(category["name"] or category["id"]).strip() for category in categories}
     if len(names) < len(categories):
         raise ValueError("two categories have the same id")
     uses = Counter(names.values())
@@ -65,16 +68,16 @@ def _objects(document: dict[str, Any], classes: dict[int, str]) -> tuple[list[Ob
     """For each image, and the number of annotations that belong to none."""
     by_image = defaultdict(list)
     for annotation in document.get("annotations", ()):
-        by_image[str(annotation["image_id"])].append(annotation)
-    if len({str(image["id"]) for image in document["images"]}) < len(document["images"]):
+        by_image[str(_id(annotation["image_id"]))].append(annotation)
+    if len({str(_id(image["id"])) for image in document["images"]}) < len(document["images"]):
         raise ValueError("two images have the same id")
     found = []
     for image in document["images"]:
         try:
-            boxes = [_box(annotation, classes) for annotation in by_image.pop(str(image["id"]), ())]
-            found.append(Objects(image["id"], boxes, declared_shape(image.get("height"), image.get("width"))))
+            boxes = [_box(annotation, classes) for annotation in by_image.pop(str(_id(image["id"])), ())]
+            found.append(Objects(_id(image["id"]), boxes, declared_shape(image.get("height"), image.get("width"))))
         except (ValueError, KeyError, TypeError) as error:
-            found.append(Objects(image["id"], problem=f"its annotation is malformed ({error})"))
+            found.append(Objects(_id(image["id"]), problem=f"its annotation is malformed ({error})"))
     return found, sum(map(len, by_image.values()))
 
 

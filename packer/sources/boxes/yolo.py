@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from packer.errors import BuildError
+from packer.sources.boxes.objects import Box, Objects, box_source, numbers
 from packer.sources.finder import Finder, as_path
 from packer.sources.folder import scan
-from packer.sources.objects import Box, Objects, box_source, numbers
 from packer.sources.source import Item, Request, Source
 
 _SPLITS = ("train", "val", "valid", "validation", "test")
@@ -34,22 +34,32 @@ def open_yolo(request: Request) -> Source:
         raise BuildError(f"{request.path} is not a YOLO dataset file with train, val and names ({found}).") from None
     home = request.path.absolute().parent
     root = request.root or _first_there(home / as_path(document.get("path")), home) or home
-    entries, labelled, notes = [], 0, []
+    entries, notes = [], []
     for split in filter(document.get, _SPLITS):
         places = document[split] if isinstance(document[split], list) else [document[split]]
-        items = [item for place in places for item in _images(request, root, as_path(place), split)]
+        # Roboflow writes ../train/images for a folder that is beside the file, and a test folder that it leaves out.
+        paths = [_first_there(root / p, root / p.removeprefix("../")) or root / p for p in map(as_path, places)]
+        if missing := [path for path in paths if not path.exists()]:
+            if split != "test":
+                raise BuildError(
+                    f"{request.path} puts {split} in {missing[0]}, which is not there. Mend it, or pass --root."
+                )
+            notes.append(f"The split test is left out, since {missing[0]} is not there.")
+            continue
+        items = [item for path in paths for item in _images(request, root, path, split)]
         files = [_label_file(root, item.path) for item in items]
         entries += [
             (item, _objects(item, file, names, "kpt_shape" in document))
             for item, file in zip(items, files, strict=True)
         ]
-        labelled += sum(map(bool, files))
+        if items and not any(files) and split != "test":
+            raise BuildError(
+                f"No image of {split}, such as {items[0].path}, has a .txt file beside it or under labels/."
+            )
         if without := files.count(None):
             notes.append(
                 f"Images of {split} with no label file, packed as having no objects: {without:,} of {len(items):,}"
             )
-    if entries and not labelled:
-        raise BuildError(f"No image, such as {entries[0][0].path}, has a .txt file beside it or under labels/.")
     return box_source("yolo", root, entries, {names[i]: i for i in sorted(names)}, notes)
 
 
@@ -57,13 +67,7 @@ def _first_there(*paths: Path) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-def _images(request: Request, root: Path, place: str, split: str) -> Iterator[Item]:
-    # Roboflow writes ../train/images for a folder that is beside the file, and YOLO's own tools accept that.
-    path = _first_there(root / place, root / place.removeprefix("../"))
-    if path is None:
-        raise BuildError(
-            f"{request.path} puts {split} in {root / place}, which is not there. Give the folder with --root."
-        )
+def _images(request: Request, root: Path, path: Path, split: str) -> Iterator[Item]:
     prefix = Path(os.path.relpath(path if path.is_dir() else path.parent, root)).as_posix()
     if path.is_dir():
         for item in scan(path, request.left_out).items(split):

@@ -7,13 +7,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from packer.errors import BuildError
+from packer.sources.boxes.objects import Box, Objects, box_source, declared_shape, numbers
 from packer.sources.finder import as_path
 from packer.sources.layout import Folder
 from packer.sources.names import IMAGE_SUFFIXES, spelling_key
-from packer.sources.objects import Box, Objects, box_source, declared_shape, numbers
 from packer.sources.source import Item, Request, Source
 from packer.sources.splits import split_in
 
+SEGMENTATION_LIST = re.compile(r"(?:.*/)?imagesets/segmentation/(train|val|test|trainval)\.txt", re.IGNORECASE)
 _SPLIT_LIST = re.compile(r"(?:.*/)?imagesets/(?:main/)?(train|val|test|trainval)\.txt", re.IGNORECASE)
 
 
@@ -25,7 +26,9 @@ def annotation_files(root: Path, tree: Folder) -> list[str]:
     apart = [path for path in found if {"annotations", "annotation"} & set(path.lower().split("/")[:-1])]
     folders = {path.partition("/")[0] for path in found if "/" in path}
     found = apart or (found if len(folders) < 2 or all(map(split_in, folders)) else [])
-    return found if any(b"<annotation" in (root / path).read_bytes()[:2048].lower() for path in found[:20]) else []
+    return (
+        found if any(re.search(rb"<annotation[ >]", (root / path).read_bytes()[:2048]) for path in found[:20]) else []
+    )
 
 
 def open_voc(request: Request, tree: Folder, files: list[str]) -> Source:
@@ -37,7 +40,9 @@ def open_voc(request: Request, tree: Folder, files: list[str]) -> Source:
     entries = [(_image(path, named, by_stem), objects) for path, named, objects in read]
     unused = sorted({i.path for images in by_stem.values() for i in images} - {item.path for item, _ in entries})
     notes = [f"Images ignored for having no XML file: {len(unused):,}, such as {unused[0]}"] if unused else []
-    if lists := _split_lists(root, tree):
+    if lists := (request.masks and _split_lists(root, tree, SEGMENTATION_LIST)) or _split_lists(
+        root, tree, _SPLIT_LIST
+    ):
         by_id = {_stem(path): entry for path, entry in zip(files, entries, strict=True)}
         if len(by_id) < len(files):
             raise BuildError(f"{root} holds several VOC datasets with the same image names. Give one of them.")
@@ -104,10 +109,10 @@ def _image(path: str, named: str, by_stem: dict[str, list[Item]]) -> Item:
     return images[0] if images else Item(path, 0, 0, "no image has this annotation's name")
 
 
-def _split_lists(root: Path, tree: Folder) -> dict[str, list[str]]:
+def _split_lists(root: Path, tree: Folder, pattern: re.Pattern[str]) -> dict[str, list[str]]:
     lists: dict[str, list[str]] = defaultdict(list)
     for path in tree.other_files():
-        if match := _SPLIT_LIST.fullmatch(path):
+        if match := pattern.fullmatch(path):
             lines = (root / path).read_text("utf-8-sig", "surrogateescape").splitlines()
             lists[match[1].lower()] += [_stem(as_path(line)) for line in lines if line.strip()]
     both = lists.pop("trainval", [])

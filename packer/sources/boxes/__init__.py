@@ -1,0 +1,1 @@
+"""The sources that have boxes: one file for each format."""
