@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, SupportsIndex
 
+import numpy as np
 import torch
 from torch.utils.data import Dataset
 
@@ -66,6 +67,10 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         if self.transform is not None:
             image, target = self.run(self.steps(), image, target)
         return self.finish_image(image), self.finish_target(target)
+
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
+        """For `DataLoader`, whose stacking would take twice as long to put the channels first."""
+        return [_channels_first(self[index]) for index in indices]
 
     def path(self, index: SupportsIndex) -> str:
         """The source file's path, relative to the source, with forward slashes."""
@@ -156,3 +161,10 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         return (
             f"<{type(self).__name__}({str(self.root)!r}{split}): {len(self):,} samples, {len(self.classes):,} classes>"
         )
+
+
+def _channels_first(sample: Any) -> Any:
+    image = sample[0] if type(sample) is tuple and sample else None
+    if type(image) is torch.Tensor and image.dtype == torch.uint8 and image.is_cpu and image.numel() > 1 << 14:
+        return torch.from_numpy(np.ascontiguousarray(image.numpy())), *sample[1:]
+    return sample

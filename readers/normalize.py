@@ -38,10 +38,10 @@ class Normalizer(torch.nn.Module):
             )
         if images.dim() < 3 or images.shape[-3] != self.scale.shape[0]:
             raise ValueError(f"The normalizer takes [..., {self.scale.shape[0]}, H, W], but got {list(images.shape)}.")
-        if images.dtype == torch.uint16:
-            images = images.float()
-        scale = self.scale.to(images.device, non_blocking=images.is_cuda)
-        return torch.addcmul(self.shift.to(images.device, non_blocking=images.is_cuda), images, scale)
+        scale, shift = (values.to(images.device, non_blocking=images.is_cuda) for values in (self.scale, self.shift))
+        if images.is_cpu:  # where mixing types costs a second batch of fresh memory
+            return images.float().mul_(scale).add_(shift).to(scale.dtype)
+        return torch.addcmul(shift, images.float() if images.dtype == torch.uint16 else images, scale)
 
 
 def normalize_sample(image: Any, statistics: Statistics) -> Any:

@@ -243,3 +243,14 @@ def test_more_shards_than_open_files(raw, out, monkeypatch):
 from readers import LMDBDataset
 print(sum(1 for dataset in [LMDBDataset({str(out)!r}) for _ in range(3)] * 2 for _ in dataset))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "720\n"
+
+
+def test_a_dataloader_gets_the_same_pixels_and_a_subclass_its_say(source, out):
+    class Inverted(LMDBDataset):
+        def __getitem__(self, index):
+            return 255 - super().__getitem__(index)[0], index
+
+    build(source, out, "--size", 96, "--codec", "raw")
+    [(images, indices)] = DataLoader(Inverted(out), 12)
+    assert indices.tolist() == list(range(12))
+    assert torch.equal(255 - images, torch.stack([image for image, _ in LMDBDataset(out)]))

@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 
 _FRUITLESS_ROUNDS = 4
 _CONNECT_SECONDS = 15
+# Left alone, glibc hands each large image's memory back, and the next image pays a page fault for every 4 kB.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 32 << 20, "MALLOC_TRIM_THRESHOLD_": 128 << 20}
 # A cluster may grow while it works, so keep it supplied with more tasks than it had workers at the start.
 _CLUSTER_TASKS_AHEAD = 1024
 
@@ -89,6 +91,8 @@ class Workers:
 @contextmanager
 def start_workers(count: int | None, scheduler: str | None) -> Iterator[Workers]:
     if not scheduler:
+        for name, value in _ALLOCATOR.items():  # for the workers, which read it as they start
+            os.environ.setdefault(name, str(value))
         yield Workers(count or joblib.cpu_count())
         return
     try:

@@ -15,10 +15,8 @@ def encode(pixels: Array, recipe: Recipe, statistics: Statistics | None) -> byte
         colours = ("RGB", recipe.chroma) if recipe.channels == 3 else ("GRAY", "Gray")
         return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), recipe.quality, *colours)
     if recipe.codec == "float16":
-        normalized = np.empty(pixels.shape, recipe.stored_dtype)
-        for channel, table in enumerate(_normalized_levels(statistics)):
-            normalized[..., channel] = table.take(pixels[..., channel])
-        return normalized.tobytes()
+        starts = np.tile(np.arange(recipe.channels, dtype=np.uint16) * 256, pixels.shape[1])
+        return _normalized_levels(statistics).take(pixels.reshape(len(pixels), -1) + starts, mode="wrap").tobytes()
     return pixels.tobytes()
 
 
@@ -44,6 +42,6 @@ def decode_reduced(data: Array | bytes, height: int, width: int, by: int, channe
 
 
 @lru_cache(maxsize=1)
-def _normalized_levels(statistics: Statistics) -> list[Array]:
-    levels = np.arange(256) / 255
-    return [((levels - mean) / std).astype("<f2") for mean, std in zip(statistics.mean, statistics.std, strict=True)]
+def _normalized_levels(statistics: Statistics) -> Array:
+    """Each channel's 256 values, one channel after another."""
+    return ((np.arange(256)[:, None] / 255 - statistics.mean) / statistics.std).T.astype("<f2").ravel()

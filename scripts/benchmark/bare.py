@@ -1,6 +1,7 @@
-"""The floor of a build: only the library calls that no build can do without, on all cores. SOURCE SIZE FIT CODEC
+"""The floor of a build: only the library calls that no build can do without, on all cores. SOURCE SIZE FIT CODEC OUT
 
-It reads, decodes, resizes and encodes. It turns nothing, converts no colours, checks nothing, and keeps nothing.
+It reads, decodes, resizes, encodes and appends to a file. It turns nothing, converts no colours, checks nothing,
+gathers no statistics and syncs nothing.
 """
 
 import io
@@ -20,7 +21,7 @@ from readers.format.geometry import plan_geometry
 resizer = cache(simd.Resizer)
 
 
-def prepare(path: str, size: int, fit: str, codec: str) -> None:
+def prepare(path: str, size: int, fit: str, codec: str) -> bytes | np.ndarray:
     with open(path, "rb") as file:
         data = file.read()
     if path.endswith(".jpg"):
@@ -43,14 +44,22 @@ def prepare(path: str, size: int, fit: str, codec: str) -> None:
         )
         pixels = np.ndarray((*geometry.content, 3), np.uint8, resized.get_buffer())
     elif path.endswith(".jpg") and codec == "jpeg":
-        return
-    simplejpeg.encode_jpeg(pixels, 90) if codec == "jpeg" else pixels.astype("u1" if codec == "raw" else "f4")
+        return data
+    if codec == "jpeg":
+        return simplejpeg.encode_jpeg(pixels, 90)
+    return pixels if codec == "raw" else np.arange(256, dtype="f2").take(pixels)
+
+
+def write(paths: list[str], out: str, **options) -> None:
+    with open(Path(out, Path(paths[0]).name), "wb") as file:
+        file.writelines(prepare(path, **options) for path in paths)
 
 
 if __name__ == "__main__":
-    source, size, fit, codec = sys.argv[1:]
+    source, size, fit, codec, out = sys.argv[1:]
     started = time.perf_counter()
     paths = list(map(str, Path(source).glob("*/*")))
     with multiprocessing.get_context("fork").Pool() as pool:
-        pool.map(partial(prepare, size=int(size), fit=fit, codec=codec), paths, len(paths) // 64 + 1)
+        runs = [paths[i::64] for i in range(min(64, len(paths)))]
+        pool.map(partial(write, out=out, size=int(size), fit=fit, codec=codec), runs, 1)
     print(f"figure {time.perf_counter() - started}", flush=True)

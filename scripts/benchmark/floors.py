@@ -5,13 +5,16 @@ import os
 import shutil
 import sys
 import time
+import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
 import torch
 from torch.utils.data import DataLoader
+from torchvision.io import decode_jpeg
 
 from benchmark.inputs import Inputs, Results, figure_from, packer, seconds_of
 from readers import LMDBDataset, Loader
@@ -44,7 +47,7 @@ def run(inputs: Inputs) -> Results:
         if inputs.wants(row := f"build {kind} to {size}, {fit}, {codec}"):
             source, count = inputs.folder(kind, count)
             ours = _build(source, out, "--size", size, "--fit", fit, "--codec", codec)
-            yield row, _beside(ours / count * 1e6, figure_from("bare", source, size, fit, codec) / count * 1e6, "us")
+            yield row, _beside(ours / count * 1e6, _bare(source, out, size, fit, codec) / count * 1e6, "us")
     yield from _labels(inputs, out)
     yield from _reading(inputs)
     for kind, count in (("web", 50), ("thumbnails", 500_000)):
@@ -56,6 +59,13 @@ def _build(source: Path, out: Path, *options: object) -> float:
     shutil.rmtree(out, ignore_errors=True)
     os.sync()
     return packer("build", source, out, *options)
+
+
+def _bare(source: Path, out: Path, *options: object) -> float:
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    os.sync()
+    return figure_from("bare", source, *options, out)
 
 
 def _beside(ours: float, floor: float, unit: str) -> dict[str, float]:
@@ -104,7 +114,12 @@ def _read_figures(dataset: LMDBDataset, count: int) -> dict[str, float]:
 
 
 def _reading(inputs: Inputs) -> Results:
-    """One core. The floor decodes a JPEG that is in memory, or reads a record's bytes into a new array."""
+    """One core. The floor decodes a JPEG that is in memory, or reads a record's bytes into a new array.
+
+    `getitem` is set beside the decoder that it uses, and `DataLoader` beside that and stacking a batch.
+    """
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore", DeprecationWarning)
     for kind, size, options in [
         *(("web", 224, f"--codec {codec}") for codec in ("jpeg", "raw", "float16")),
         *(("web", 224, f"--mode {mode}") for mode in ("gray", "gray16")),
@@ -115,10 +130,22 @@ def _reading(inputs: Inputs) -> Results:
             dataset = LMDBDataset(
                 inputs.pack(kind, 2048 if size > 32 else 10_000, "--size", str(size), *options.split())
             )
-            floor = _best(_bare_reader(dataset), len(dataset))
+            floor = own = _best(_bare_reader(dataset), len(dataset))
+            if dataset.pack.header.recipe.codec == "jpeg":
+                records = [torch.from_numpy(dataset.pack.read(i)[0]) for i in range(len(dataset))]
+                own = _best(
+                    lambda records=records: all(decode_jpeg(record).numel() for record in records), len(records)
+                )
+            images = [dataset[i][0].contiguous() for i in range(_BATCH_SIZE)]
+            floors = {
+                "getitem": own,
+                "Loader": floor,
+                "DataLoader": own + _best(partial(torch.stack, images), len(images)),
+            }
+            ours = _read_figures(dataset, len(dataset))
             yield (
                 row,
-                {"floor, us": floor} | {name: us / floor for name, us in _read_figures(dataset, len(dataset)).items()},
+                {f"{name}, us": us for name, us in ours.items()} | {name: ours[name] / floors[name] for name in ours},
             )
 
 
@@ -138,7 +165,7 @@ def _commands(inputs: Inputs, source: Path, out: Path, name: str) -> Results:
     """Whole commands, in seconds. Each floor includes starting Python with numpy and Pillow."""
     size, copy = 224 if "web" in source.name else 32, inputs.work / "scratch"
     start = min(seconds_of([sys.executable, "-c", "import numpy, PIL.Image"]) for _ in range(3))
-    decoding = figure_from("bare", source, size, "crop", "jpeg")
+    decoding = _bare(source, out, size, "crop", "jpeg")
     yield f"build {name}", _beside(_build(source, out, "--size", size), start + decoding, "s")
     reading = seconds_of(["sh", "-c", 'cat "$0"/* >/dev/null', str(out)])
     listing = seconds_of(["find", str(source), "-printf", "%s %T@\n"])
