@@ -8,7 +8,13 @@ from packer.commands.looking import audit, export, info, report, tune, verify
 from packer.commands.making import build, update
 
 
+class InOrder(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
 @click.group(
+    cls=InOrder,
     commands=[build, verify, update, info, report, audit, export, tune],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

@@ -81,3 +81,23 @@ def assert_on_paint(image, target, mask_pixels=1):
             assert np.abs(masked - painted).max() <= mask_pixels
         elif box is not None:
             assert (box[2:] - box[:2]).min() < 2 + 3 * mask_pixels
+
+
+def voc(path, boxes, size="<width>80</width><height>60</height>"):
+    corners = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+    objects = (
+        f"<object><name> {NAMES[label]} </name><difficult>{label - 1}</difficult>"
+        f"<part><name>hand</name>{corners.format(1, 1, 2, 2)}</part>{corners.format(*box)}</object>"
+        for label, *box in boxes
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"<annotation><filename>stale.jpg</filename><size>{size}</size>{''.join(objects)}</annotation>")
+
+
+def yolo(path, boxes):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = [
+        f"{label - 1} {(x + x2) / 160} {(y + y2) / 120} {(x2 - x) / 80} {(y2 - y) / 60}"
+        for label, x, y, x2, y2 in boxes
+    ]
+    path.write_text("\r\n".join(rows) + "\n\n")

@@ -4,7 +4,7 @@ import shutil
 import pytest
 import torch
 from helpers import build, rebuilt, result_of, run
-from painting import NAMES, coco, paint
+from painting import coco, paint, voc, yolo
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -19,26 +19,6 @@ def named(dataset, i):
         (dataset.classes[label], box)
         for label, box in zip(target["labels"], target["boxes"].round().tolist(), strict=True)
     ]
-
-
-def voc(path, boxes, size="<width>80</width><height>60</height>"):
-    corners = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
-    objects = (
-        f"<object><name> {NAMES[label]} </name><difficult>{label - 1}</difficult>"
-        f"<part><name>hand</name>{corners.format(1, 1, 2, 2)}</part>{corners.format(*box)}</object>"
-        for label, *box in boxes
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"<annotation><filename>stale.jpg</filename><size>{size}</size>{''.join(objects)}</annotation>")
-
-
-def yolo(path, boxes):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    rows = [
-        f"{label - 1} {(x + x2) / 160} {(y + y2) / 120} {(x2 - x) / 80} {(y2 - y) / 60}"
-        for label, x, y, x2, y2 in boxes
-    ]
-    path.write_text("\r\n".join(rows) + "\n\n")
 
 
 @pytest.fixture

@@ -251,6 +251,6 @@ def test_a_dataloader_gets_the_same_pixels_and_a_subclass_its_say(source, out):
             return 255 - super().__getitem__(index)[0], index
 
     build(source, out, "--size", 96, "--codec", "raw")
-    [(images, indices)] = DataLoader(Inverted(out), 12)
+    [(images, indices)] = torch.utils.data.DataLoader(Inverted(out), 12)
     assert indices.tolist() == list(range(12))
     assert torch.equal(255 - images, torch.stack([image for image, _ in LMDBDataset(out)]))

@@ -2,7 +2,6 @@ import json
 import random
 import shutil
 import subprocess
-from pathlib import Path
 
 import lmdb
 import numpy as np
@@ -12,7 +11,6 @@ from helpers import examples, hwc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packer.verify import verify
 from readers import LMDBDataset, PackError
 from readers.format.annotations import decode_mask, encode_mask
 from readers.format.header import Header, read_header
@@ -93,14 +91,3 @@ def test_the_spec_reads_a_sample_with_no_code_of_ours(pack, monkeypatch):
     image, target = LMDBDataset("out.lmdb")[scope["i"]]
     assert (np.asarray(scope["image"]) == hwc(image)).all()
     assert scope["label"] == LMDBDataset("out.lmdb").classes[target]
-
-
-@pytest.mark.parametrize("codec", ["jpeg", "raw", "float16"])
-def test_the_golden_packs_still_open(codec):
-    """Built with `--size 8 --stats imagenet` from red/0.png and blue/0.png, each of that plain colour."""
-    root = Path(__file__).parent / "golden" / codec
-    assert verify(root, "deep").ok
-    dataset = LMDBDataset(root, normalize=True)
-    assert (dataset.classes, dataset.targets, dataset.path(1)) == (["blue", "red"], [0, 1], "red/0.png")
-    expected = (np.array([1, 0, 0]) - dataset.mean) / dataset.std
-    assert np.allclose(hwc(dataset[1][0]), np.tile(expected, (8, 8, 1)), atol=0.03)

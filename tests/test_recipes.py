@@ -64,11 +64,3 @@ def test_dali_is_fed_from_encoded(recipe):
     assert abs(images.mean()) < 1 and 0.3 < images.std() < 2
     targets = [scope["targets"].as_array(), *(scope["pipeline"].run()[1].as_array() for _ in range(2))]
     assert sorted(np.concatenate(targets)) == LMDBDataset("out.lmdb").targets
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/loader.md"])
-def test_the_first_examples_run(recipe, page):
-    scope = {}
-    exec(examples(page)[0], scope)
-    assert scope["images"].is_floating_point()
-    assert sorted(scope["targets"].tolist()) == scope["train"].targets

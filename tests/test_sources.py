@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import random
+import shutil
 import tarfile
 import zipfile
 
@@ -187,3 +188,14 @@ def test_utf8_names_in_a_zip_that_does_not_flag_them(out, tmp_path):
     path = archive(tmp_path / "a.zip", {"XXt/0.png": png(0), "z/0.png": png(1)})
     path.write_bytes(path.read_bytes().replace(b"XXt/", "\u00e9t/".encode()))
     assert build(path, out)["classes"] == ["z", "\u00e9t"]
+
+
+def test_archives_can_name_the_classes(source, raw, out):
+    for label in ("bee", "ant"):
+        shutil.make_archive(raw / label, "gztar", source / label)
+    assert "--label can add: archive" in build(raw, out)["notes"][-1]
+    build(raw, out, "--label", "archive", "--overwrite")
+    dataset = LMDBDataset(out)
+    assert (dataset.classes, sorted(dataset.targets)) == (["ant", "bee"], [0] * 4 + [1] * 4)
+    for i, size_bytes in enumerate(dataset.pack.column("origins")["size_bytes"]):
+        assert (source / dataset.classes[dataset.targets[i]] / dataset.path(i)).stat().st_size == size_bytes

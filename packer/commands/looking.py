@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from packer.commands.shared import failures_as_messages, json_option, pack_argument, print_result, workers_option
+from packer.commands.shared import (
+    Command,
+    failures_as_messages,
+    json_option,
+    pack_argument,
+    print_result,
+    workers_option,
+)
 
 if TYPE_CHECKING:
     from packer.tune.run import Trial
@@ -15,7 +22,7 @@ if TYPE_CHECKING:
 exact_option = click.option("--exact", is_flag=True, help="Count only identical samples as duplicates.")
 
 
-@click.command()
+@click.command(cls=Command)
 @pack_argument
 @click.option("--quick", is_flag=True, help="Check only the header and the files' sizes.")
 @click.option("--deep", is_flag=True, help="Also decode every sample, and read it through py-lmdb.")
@@ -44,7 +51,7 @@ def verify(pack: Path, quick: bool, deep: bool, source: bool, as_json: bool) -> 
     sys.exit(0 if verdict.ok else 1)
 
 
-@click.command()
+@click.command(cls=Command)
 @pack_argument
 @json_option
 def info(pack: Path, as_json: bool) -> None:
@@ -58,7 +65,7 @@ def info(pack: Path, as_json: bool) -> None:
     print_result(as_json, {"ok": True, **facts}, info_lines(facts))
 
 
-@click.command()
+@click.command(cls=Command)
 @pack_argument
 @click.option(
     "-o",
@@ -86,7 +93,7 @@ def report(pack: Path, output: Path, exact: bool, workers: int | None, as_json: 
     print_result(as_json, data, [f"Wrote {output} ({console.size_text(size_bytes)}). Open it in a browser."])
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("packs", metavar="PACK...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @exact_option
 @workers_option
@@ -110,7 +117,7 @@ def audit(packs: tuple[Path, ...], exact: bool, workers: int | None, as_json: bo
     sys.exit(0 if findings.ok else 1)
 
 
-@click.command()
+@click.command(cls=Command)
 @pack_argument
 @click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 @json_option
@@ -129,10 +136,12 @@ def export(pack: Path, directory: Path, as_json: bool) -> None:
     print_result(as_json, {"ok": True, **asdict(done)}, [*lines, "Pack them again with:", f"  {done.command}"])
 
 
-@click.command()
+@click.command(cls=Command)
 @pack_argument
-@click.option("--split", metavar="NAME", help="Default: the training split.")
-@click.option("--batch-size", type=click.IntRange(1, 65_536), default=256, metavar="N", help="Default: 256.")
+@click.option("--split", metavar="NAME", help="The split to load. Default: the training split.")
+@click.option(
+    "--batch-size", type=click.IntRange(1, 65_536), default=256, metavar="N", help="Your batch size. Default: 256."
+)
 @click.option(
     "--crop",
     type=click.IntRange(1, 4096),

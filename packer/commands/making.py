@@ -2,12 +2,19 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 
 from packer.commands import options
-from packer.commands.shared import failures_as_messages, json_option, pack_argument, print_result, workers_option
+from packer.commands.shared import (
+    Command,
+    failures_as_messages,
+    json_option,
+    pack_argument,
+    print_result,
+    workers_option,
+)
 from readers.format.recipe import CHROMAS, CODECS, FILTERS, FITS, LABEL_KINDS, MODES
 
 max_bad_option = click.option(
@@ -26,7 +33,16 @@ scheduler_option = click.option(
 )
 
 
-class BuildCommand(click.Command):
+class BuildCommand(Command):
+    headings: ClassVar = {
+        "size": "Pixels",
+        "mean": "Statistics",
+        "label": "Labels and splits",
+        "masks": "Masks",
+        "root": "Reading the source",
+        "workers": "Running",
+    }
+
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         return super().parse_args(context, options.join_channel_values(arguments))
 
@@ -47,7 +63,7 @@ def choice(values: Any) -> click.Choice[str]:
 )
 @click.option("--filter", type=choice(FILTERS), help="Antialiased resizing filter. Default: bilinear.")
 @click.option("--codec", type=choice(CODECS), help="jpeg (default), lossless raw, or already normalized float16.")
-@click.option("--quality", type=click.IntRange(1, 100), help="JPEG quality. Default: 90.")
+@click.option("--quality", type=click.IntRange(1, 100), metavar="N", help="JPEG quality, from 1 to 100. Default: 90.")
 @click.option("--chroma", type=choice(CHROMAS), help="JPEG chroma subsampling. Default: 444, which is none.")
 @click.option("--mode", type=choice(MODES), help="rgb (default), gray, or gray16, which keeps all 16 bits.")
 @click.option(
@@ -60,8 +76,10 @@ def choice(values: Any) -> click.Choice[str]:
     metavar="LO HI",
     help="Black and white in 16-bit and float images. Default: 0 65535, or 0 1.",
 )
-@click.option("--mean", metavar="R,G,B", callback=options.parse_channels, help="On a 0..1 scale. Default: measured.")
-@click.option("--std", metavar="R,G,B", callback=options.parse_channels, help="On a 0..1 scale. Default: measured.")
+@click.option(
+    "--mean", metavar="R,G,B", callback=options.parse_channels, help="Per channel, on a 0..1 scale. Default: measured."
+)
+@click.option("--std", metavar="R,G,B", callback=options.parse_channels, help="Likewise, the standard deviation.")
 @click.option("--stats", type=choice(options.NAMED_STATISTICS), help="Use a well-known mean and std.")
 @click.option(
     "--like",
@@ -74,7 +92,7 @@ def choice(values: Any) -> click.Choice[str]:
     metavar="COLUMN[:KIND]",
     multiple=True,
     callback=options.parse_labels,
-    help=f"A column to use as a label; repeat it for several, or give none. Kinds: {', '.join(LABEL_KINDS)}.",
+    help=f"A column to use as a label; repeat it for several, or pass --label none. Kinds: {', '.join(LABEL_KINDS)}.",
 )
 @click.option(
     "--classes",
@@ -150,7 +168,7 @@ def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
     print_result(as_json, build_data(summary), build_lines(summary))
 
 
-@click.command()
+@click.command(cls=Command)
 @pack_argument
 @click.option("--source", type=click.Path(exists=True, path_type=Path), help="The source's new place, if it moved.")
 @root_option

@@ -1,17 +1,38 @@
 """What all commands have in common: how they print results and failures."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import click
+
+
+class Command(click.Command):
+    """Its help has a heading before each option in `headings`, and no ranges: a wrong value's message gives those."""
+
+    headings: ClassVar[dict[str, str]] = {}
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        sections, title = defaultdict(list), "Options"
+        for parameter in self.get_params(context):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(context)):
+                title = self.headings.get(str(parameter.name), title)
+                sections[title].append((record[0], parameter.help or ""))
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
 
 pack_argument = click.argument("pack", type=click.Path(path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 workers_option = click.option(
-    "--workers", type=click.IntRange(1, 4096), metavar="N", help="Default: every core this process may use."
+    "--workers",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="Processes to use. Default: one for every core this process may use.",
 )
 
 

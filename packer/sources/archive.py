@@ -3,6 +3,7 @@
 import gzip
 import lzma
 import posixpath
+import re
 import struct
 import tarfile
 import zipfile
@@ -82,12 +83,17 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
         columns |= sidecars.columns(items)
     if len(names) > 1 and not items[0].split and any(splits := splits_of_shards(names)):
         items = [item._replace(split=splits[item.where[0]]) for item in items]
+    labels = labels or sidecars.labels()
+    if len(names) > 1 and (not columns or "archive" in request.labels):  # ImageNet has an archive for each class
+        stems = [re.sub(r"(?i)(\.tar)?\.\w+\Z", "", posixpath.basename(name)) for name in names]
+        columns["archive"] = Column([stems[item.where[0]] for item in items], "class", tuple(sorted(set(stems))))
+        labels = ()
     archives = [(str(path.resolve()), path.stat().st_mtime_ns) for path in paths]
     return Source(
         kind="archive",
         items=items,
         columns=columns,
-        labels=labels or sidecars.labels(),
+        labels=labels,
         read=partial(_read, archives),
         sequential=True,
         notes=notes + [f"Not read: {', '.join(tables[:5])}. To use a manifest, unpack the archive."] * bool(tables),

@@ -19,11 +19,12 @@ arguments = parser.parse_args()
 inputs = Inputs(arguments.photos, arguments.large, arguments.work.absolute(), arguments.scale, arguments.only)
 for suite in arguments.suites or SUITES:
     print(f"\n## {suite}", flush=True)
-    results = {}
+    path = inputs.work / f"{suite}.json"
+    results = json.loads(path.read_text()) if path.exists() else {}
     for row, figures in import_module(f"benchmark.{suite}").run(inputs):
         results[row] = figures
         print(
             f"{row}: " + "; ".join(f"{name} {value:,.{2 * (value < 100)}f}" for name, value in figures.items()),
             flush=True,
         )
-    (inputs.work / f"{suite}.json").write_text(json.dumps(results, indent=1))
+    path.write_text(json.dumps(results, indent=1))

@@ -1,0 +1,79 @@
+"""The manual's examples run, its links lead somewhere, and it has every option."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import build, examples, run
+from painting import coco, paint, voc, yolo
+
+from packer.cli import main
+
+CHECKOUT = Path(__file__).parents[1]
+PAGES = {
+    str(path.relative_to(CHECKOUT)): path.read_text() for path in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]
+}
+# A cluster's commands run in test_faults.py, with a real scheduler's address.
+COMMANDS = {page: re.findall(r"^packer (?!.*--scheduler).*", text, re.M) for page, text in sorted(PAGES.items())}
+
+
+@pytest.fixture
+def home(source, tmp_path, monkeypatch):
+    """A folder with every input that the manual names."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("raw", "photos"):
+        shutil.copytree(source, name)
+    shutil.copy(source / "ant/0.jpg", "photo.jpg")
+    Path("list.csv").write_text("path,label,breed,weight\nant/0.jpg,ant,red,1.5\nbee/0.jpg,bee,honey,2.5\n")
+    painted = paint(tmp_path, "a.png")
+    coco(tmp_path / "instances_train.json", [painted])
+    yolo(tmp_path / "labels/a.txt", painted[2])
+    Path("data.yaml").write_text("train: images\nnames: [red, green]\n")
+    voc(tmp_path / "voc/Annotations/a.xml", paint(tmp_path / "voc", "a.png")[2])
+    build("raw", "out.lmdb", "--size", 32)
+
+
+@pytest.mark.parametrize("page", [page for page, commands in COMMANDS.items() if commands])
+def test_its_commands_run(home, page):
+    for command in COMMANDS[page]:
+        words = shlex.split(command, comments=True)[1:]
+        if words[0] == "build" and "--dry-run" not in words:
+            shutil.rmtree(words[2], ignore_errors=True)
+            if words[1] == "list.csv" and "--root" not in words:
+                shutil.copytree("photos", ".", dirs_exist_ok=True)
+        result = run(*words)
+        assert result.exit_code == 0, (command, result.output)
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/building.md", "docs/dataset.md", "docs/loader.md", "docs/tuning.md"]
+)
+def test_its_python_runs(home, page):
+    scope = {}
+    for code in examples(page):
+        exec(code, scope)
+    assert scope["images" if "images" in scope else "image"].shape[-3] == 3
+
+
+def test_every_page_with_python_is_run_by_a_test():
+    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    assert [page for page in PAGES if examples(page) and f'"{page}"' not in tests] == []
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            path = (CHECKOUT / page).parent / target if target else CHECKOUT / page
+            assert path.exists(), (page, target)
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if heading else [""]
+            assert heading in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (page, heading)
+
+
+def test_every_option_is_in_the_manual_and_has_help():
+    manual = "".join(PAGES.values())
+    for name, command in main.commands.items():
+        shown = run(name, "--help").stdout
+        for option in (parameter for parameter in command.params if parameter.param_type_name == "option"):
+            assert option.help and option.opts[0] in shown and option.opts[0] in manual, (name, option.opts)
