@@ -31,7 +31,8 @@ def run_together(steps: Sequence[Transform], image: Any, target: Any) -> tuple[A
         nonlocal target
         marked = image.as_subclass(tv_tensors.Image) if isinstance(image, torch.Tensor) else image
         try:
-            result = _aligning(step, target)(marked, target)
+            sanitizes = type(step) is v2.SanitizeBoundingBoxes and isinstance(target, dict)
+            result = _sanitize(step, marked, target) if sanitizes else step(marked, target)
         except TypeError as error:
             error.add_note("This pack has masks or boxes, so each step of the transform is given (image, target).")
             raise
@@ -60,9 +61,10 @@ def without_empty_boxes(target: Any) -> Any:
     return target | {"boxes": tv_tensors.wrap(target["boxes"], like=boxes)}
 
 
-def _aligning(step: Any, target: Any) -> Transform:
-    """By default, SanitizeBoundingBoxes drops only the labels along with the boxes."""
-    if type(step) is not v2.SanitizeBoundingBoxes or step.labels_getter != "default" or not isinstance(target, dict):
-        return step
-    per_box = [target[name] for name in PER_BOX[1:] if name in target]
-    return v2.SanitizeBoundingBoxes(step.min_size, step.min_area, labels_getter=lambda _: per_box)
+def _sanitize(step: Any, image: Any, target: dict[str, Any]) -> tuple[Any, Any]:
+    """Left alone, it would drop only the labels with the boxes, and take a mask's rows for one mask each."""
+    if step.labels_getter == "default":
+        flags = [target[name] for name in PER_BOX[1:] if name in target]
+        step = v2.SanitizeBoundingBoxes(step.min_size, step.min_area, labels_getter=lambda _: flags)
+    image, kept = step(image, {name: value for name, value in target.items() if name != "mask"})
+    return image, target | kept
