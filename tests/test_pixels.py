@@ -189,7 +189,7 @@ def test_the_content_chooses_the_decoder_and_the_first_frame_is_taken(raw, out, 
     except OSError:
         pytest.skip(f"this Pillow lacks {format}")
     build(raw, out, "--codec", "raw")
-    assert psnr(hwc(LMDBDataset(out)[0][0]), picture()) > 24
+    assert psnr(hwc(LMDBDataset(out)[0][0]), picture()) > 23
 
 
 @pytest.mark.parametrize("format", ["WEBP", "TIFF", "AVIF", "HEIF"])

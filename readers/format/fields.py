@@ -46,4 +46,4 @@ def read_labels(pack: "Pack", number: int, samples: Iterable[int]) -> list[Any]:
         column = pack.column(name)
         return list(map(column.__getitem__ if kind == "vector" else column.item, samples))
     ragged = pack.ragged(name)
-    return list(map(ragged.text if kind == "text" else ragged.__getitem__, samples))
+    return [ragged.text(sample) if kind == "text" else ragged[sample] for sample in samples]
