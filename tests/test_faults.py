@@ -23,7 +23,7 @@ def trapped(data, **options):
         ctypes.string_at(0)
     if data.endswith(b"hang"):
         ctypes.PyDLL(None).sleep(1000)  # holding the GIL
-    return decode(data, **options)
+    return decode(data, *others, **options)
 simplejpeg.decode_jpeg = trapped
 """
 
