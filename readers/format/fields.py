@@ -44,6 +44,6 @@ def read_labels(pack: "Pack", number: int, samples: Iterable[int]) -> list[Any]:
     kind, name = pack.header.fields[number].kind, f"field{number}"
     if kind in _FIXED_TYPES:
         column = pack.column(name)
-        return list(map(column.__getitem__ if kind == "vector" else column.item, samples))
+        return [column[sample] for sample in samples] if kind == "vector" else list(map(column.item, samples))
     ragged = pack.ragged(name)
     return [ragged.text(sample) if kind == "text" else ragged[sample] for sample in samples]
