@@ -37,6 +37,11 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     ) -> None:
         if not isinstance(split, str | None):
             raise TypeError(f"The second argument is split=, not {type(split).__name__}. Pass transform= by name.")
+        if normalize not in (True, False):
+            raise TypeError(
+                "normalize is True or False, and uses the pack's statistics. For others, build with --stats imagenet "
+                "or --mean and --std, or put Normalize in the transform."
+            )
         self.pack = Pack(root)
         self.root = self.pack.root
         self.split = split

@@ -56,6 +56,11 @@ def prepare_steps(transform: Transform | None, *, normalize: bool, stored: torch
     for part in callables_in(transform):
         _check_part(part, normalize, stored == torch.float16)
     steps = steps_of(transform)
+    for step in steps:
+        if isinstance(step, list | tuple):
+            raise TypeError("A transform is one callable, not a list. Wrap the steps in v2.Compose([...]).")
+        if isinstance(step, type) and step.__module__.startswith("torchvision"):
+            raise TypeError(f"The transform has the class {step.__name__}. Call it: {step.__name__}(...).")
     for number, step in enumerate(steps):
         parts = list(callables_in(step))
         if stored != torch.uint8 or any(isinstance(part, _TO_PIL) for part in parts):

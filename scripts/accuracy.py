@@ -1,20 +1,24 @@
 """What packing costs a pretrained model: python scripts/accuracy.py FOLDER
 
 It classifies FOLDER's photos as they are, then through a pack at each of several settings, and prints how often the
-answers agree, with the size and the time to read a sample. It needs `pip install timm`, which downloads the model.
+answers agree, with the size and the time to read a sample. Both sides are resized to the setting's --size and
+centre-cropped to 224. It needs `pip install timm`, which downloads the model.
 """
 
 import argparse
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
-import timm
 import torch
 from PIL import Image, ImageOps
+from torch.utils.data import ConcatDataset
 from torchvision.transforms import v2
 
 from readers import LMDBDataset
@@ -24,18 +28,44 @@ SETTINGS = [
     "--size 224",
     "--size 224 --quality 95",
     "--size 224 --chroma 420",
-    "--size 224 --quality 75 --chroma 420",
     "--size 224 --codec raw",
-    "--size 224 --codec raw --ignore-icc",
     "--size 224 --codec float16",
     "--size 256 --fit short",
+    "--size 256 --codec raw --ignore-icc",
 ]
+CROP = 224
 # The model's own confidence tells which photos are like those it was trained on. On others, near ties flip at a touch.
 SURE = 0.5
 
+Read = Callable[[int], torch.Tensor]
 
-def classify(model: torch.nn.Module, read: Callable[[int], torch.Tensor], count: int) -> torch.Tensor:
-    """Each photo's probabilities. `read` gives one normalized image."""
+
+def build(folder: Path, out: Path, setting: str, config: dict) -> Pack:
+    statistics = [f"--{name}={','.join(map(str, config[name]))}" for name in ("mean", "std")]
+    options = ["--label", "none", *statistics * ("--stats" not in setting), *shlex.split(setting)]
+    result = subprocess.run(
+        [sys.executable, "-m", "packer", "build", folder, out, *options], capture_output=True, text=True
+    )
+    if result.returncode:
+        sys.exit(f"With {setting}: {result.stderr.splitlines()[-1]}")
+    pack = Pack(out)
+    if pack.header.source["kind"] != "folder" or not pack.header.recipe.size:
+        sys.exit("Give a folder of image files, and a --size in every setting.")
+    return pack
+
+
+def samples_of(pack: Pack, **options: object) -> ConcatDataset:
+    return ConcatDataset([LMDBDataset(pack.root, split.name, **options) for split in pack.header.splits])
+
+
+def unpacked(paths: Sequence[Path], side: int, config: dict) -> Read:
+    fit = v2.Resize(side), v2.CenterCrop(CROP), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)
+    transform = v2.Compose([*fit, v2.Normalize(config["mean"], config["std"])])
+    return lambda i: transform(ImageOps.exif_transpose(Image.open(paths[i])).convert("RGB"))
+
+
+def classify(model: torch.nn.Module, read: Read, count: int) -> torch.Tensor:
+    """Each photo's probabilities."""
     device = next(model.parameters()).device
     with torch.inference_mode():
         batches = (torch.stack([read(i) for i in batch.tolist()]) for batch in torch.arange(count).split(32))
@@ -53,56 +83,48 @@ def microseconds(read: Callable[[int], object], count: int) -> float:
 
 
 def main(folder: Path, name: str, settings: Sequence[str], scratch: Path) -> None:
+    import timm
+
     model = timm.create_model(name, pretrained=True).eval().to("cuda" if torch.cuda.is_available() else "cpu")
-    mean, std = (model.pretrained_cfg[key] for key in ("mean", "std"))
-    fit = v2.Compose([v2.Resize(224), v2.CenterCrop(224)])
-    finish = v2.Compose([fit, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(mean, std)])
-    truth = None
+    config = model.pretrained_cfg
+    truth_for = cache(lambda paths, side: classify(model, unpacked(paths, side, config), len(paths)))
+    print("| Setting | Same answer | Where it is sure | Change in probability | kB | Read, us |\n" + "|---" * 6 + "|")
     for number, setting in enumerate(settings):
-        out = scratch / str(number)
-        statistics = "--mean", ",".join(map(str, mean)), "--std", ",".join(map(str, std))
-        build = [sys.executable, "-m", "packer", "build", folder, out, "--label", "none", *statistics, *setting.split()]
-        if (result := subprocess.run(build, capture_output=True, text=True)).returncode:
-            sys.exit(result.stderr)
-        pack = Pack(out)
-        splits, count = [split.name for split in pack.header.splits], pack.header.samples
-        stored = torch.utils.data.ConcatDataset([LMDBDataset(out, split) for split in splits])
-        fitted = torch.utils.data.ConcatDataset([LMDBDataset(out, split, fit, normalize=True) for split in splits])
-        if truth is None:
-            paths = [folder / pack.path(i) for i in range(count)]
-
-            def original(i: int, paths: list[Path] = paths) -> torch.Tensor:
-                return finish(ImageOps.exif_transpose(Image.open(paths[i])).convert("RGB"))
-
-            truth = classify(model, original, count)
-            sure = truth.amax(1) >= SURE
-            print(f"{count:,} photos; {name} is sure of {sure.sum():,}.\n")
-            print(
-                "| Setting | Same answer | Where it is sure | Mean change in probability | kB | Read, us |\n"
-                + "|---" * 6
-                + "|"
+        pack = build(folder, scratch / str(number), setting, config)
+        paths, side = tuple(folder / path for path in pack.ragged("paths").texts()), min(pack.header.recipe.size)
+        if not number:
+            size, cost = (
+                pack.column("origins")["size_bytes"].mean(),
+                microseconds(unpacked(paths, side, config), len(paths)),
             )
-            size = sum(path.stat().st_size for path in paths) / count / 1e3
-            print(f"| Unpacked | | | | {size:,.0f} | {microseconds(original, count):,.0f} |")
-        found = classify(model, lambda i, fitted=fitted: fitted[i][0], count)
-        same, change = (found.argmax(1) == truth.argmax(1)).float(), (found - truth).abs().sum(1).mean() / 2
-        size, cost = pack.records["length"].mean() / 1e3, microseconds(stored.__getitem__, count)
-        row = (
+            print(f"| Unpacked, {len(paths):,} photos | | | | {size / 1e3:,.0f} | {cost:,.0f} |")
+        cropped = samples_of(pack, transform=v2.CenterCrop(CROP), normalize=True)
+        truth, found = truth_for(paths, side), classify(model, partial(_image, cropped), len(paths))
+        same, sure = (found.argmax(1) == truth.argmax(1)).float(), truth.amax(1) >= SURE
+        row = [
             f"`{setting}`",
             f"{same.mean():.1%}",
-            f"{same[sure].mean():.1%}",
-            f"{change:.1%}",
-            f"{size:,.0f}",
-            f"{cost:,.0f}",
-        )
+            f"{same[sure].mean():.1%} of {sure.sum():,}",
+            f"{(found - truth).abs().sum(1).mean() / 2:.1%}",
+            f"{pack.records['length'].mean() / 1e3:,.0f}",
+            f"{microseconds(samples_of(pack).__getitem__, len(paths)):,.0f}",
+        ]
         print("| " + " | ".join(row) + " |", flush=True)
+
+
+def _image(dataset: ConcatDataset, i: int) -> torch.Tensor:
+    return dataset[i][0]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="photos, in any folders")
     parser.add_argument("--model", default="hf_hub:timm/resnet50.a1_in1k", help="any timm model that takes 224 px")
-    parser.add_argument("--setting", action="append", help="build options to try, as --setting='--size 160'")
+    parser.add_argument("--setting", action="append", help="build options to try, as --setting='--size 256'")
     arguments = parser.parse_args()
+    if not arguments.folder.is_dir():
+        parser.error(f"{arguments.folder} is not a folder")
+    if not find_spec("timm"):
+        parser.error("it needs timm: pip install timm")
     with tempfile.TemporaryDirectory() as scratch:
         main(arguments.folder, arguments.model, arguments.setting or SETTINGS, Path(scratch))

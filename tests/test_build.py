@@ -290,3 +290,8 @@ def test_a_write_error_stops_the_build_and_is_no_bad_file(source, out):
 def test_file_names_print_as_text(raw, out):
     spoil(fill(raw, ["a.png", "b.png"]), ["\x1b[2J\n.jpg"])
     assert "\\x1b[2J\\n.jpg" in run("build", raw, out).stdout
+
+
+def test_like_a_labelled_pack_needs_labels(source, packs, out):
+    assert "--label none" in run("build", source / "ant", out, "--like", packs["raw"]).stderr
+    assert build(source / "ant", out, "--like", packs["raw"], "--label", "none")["labels"] == {}

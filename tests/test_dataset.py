@@ -254,3 +254,16 @@ def test_a_dataloader_gets_the_same_pixels_and_a_subclass_its_say(source, out):
     [(images, indices)] = torch.utils.data.DataLoader(Inverted(out), 12)
     assert indices.tolist() == list(range(12))
     assert torch.equal(255 - images, torch.stack([image for image, _ in LMDBDataset(out)]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"normalize": "imagenet"}, "True or False"),
+        ({"transform": [v2.ToImage()]}, "Compose"),
+        ({"transform": v2.Compose([v2.RandomHorizontalFlip])}, "Call it"),
+    ],
+)
+def test_a_newcomers_slip_gets_its_fix(packs, options, message):
+    with pytest.raises(TypeError, match=message):
+        LMDBDataset(packs["raw"], **options)

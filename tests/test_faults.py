@@ -18,7 +18,7 @@ import ctypes, simplejpeg
 from packer.build import guard
 guard.HANG_SECONDS = 2
 decode = simplejpeg.decode_jpeg
-def trapped(data, **options):
+def trapped(data, *others, **options):
     if data.endswith(b"crash"):
         ctypes.string_at(0)
     if data.endswith(b"hang"):

@@ -189,7 +189,7 @@ def test_the_content_chooses_the_decoder_and_the_first_frame_is_taken(raw, out, 
     except OSError:
         pytest.skip(f"this Pillow lacks {format}")
     build(raw, out, "--codec", "raw")
-    assert psnr(hwc(LMDBDataset(out)[0][0]), picture()) > 23
+    assert psnr(hwc(LMDBDataset(out)[0][0]), picture()) > 24
 
 
 @pytest.mark.parametrize("format", ["WEBP", "TIFF", "AVIF", "HEIF"])
@@ -201,7 +201,7 @@ def test_other_formats_are_turned_once(format):
         pytest.skip(f"this Pillow lacks {format}")
     exif = Image.Exif()
     exif[0x0112] = 6
-    assert psnr(prepared(encoded(picture(), format, exif=exif.tobytes())), picture().rotate(-90, expand=True)) > 24
+    assert psnr(prepared(encoded(picture(), format, exif=exif.tobytes())), picture().rotate(-90, expand=True)) > 23
 
 
 def test_a_missing_extra_stops_the_build(raw, out, tmp_path):

@@ -193,7 +193,7 @@ def test_utf8_names_in_a_zip_that_does_not_flag_them(out, tmp_path):
 def test_archives_can_name_the_classes(source, raw, out):
     for label in ("bee", "ant"):
         shutil.make_archive(raw / label, "gztar", source / label)
-    assert "--label can add: archive" in build(raw, out)["notes"][-1]
+    assert "pass --label archive" in build(raw, out)["notes"][0]
     build(raw, out, "--label", "archive", "--overwrite")
     dataset = LMDBDataset(out)
     assert (dataset.classes, sorted(dataset.targets)) == (["ant", "bee"], [0] * 4 + [1] * 4)

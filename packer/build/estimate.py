@@ -104,9 +104,7 @@ def estimate(out: Path, options: Options) -> Estimate:
         raise BuildError(f"All {len(items):,} files tried are bad, such as {bad[0]['path']}: {bad[0]['reason']}.")
 
     workers = options.workers or joblib.cpu_count()
-    if not (home := next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())).is_dir():
-        raise BuildError(f"{home} is a file, so {out} cannot be made. Choose another output.")
-    disk = shutil.disk_usage(home).free
+    disk = shutil.disk_usage(output.nearest_existing(out)).free
     memory, scale, choices = usable_memory_bytes(), count / len(items), list[Choice]()
     index_bytes = sum(len(item.path) + RECORD.itemsize + ORIGIN.itemsize + 16 for item in listing.items)
     for name, tally in tallies.items():

@@ -19,6 +19,8 @@ def check_output(out: Path, source: Path, *, overwrite: bool) -> None:
     if source.resolve().is_relative_to(out.resolve()):
         raise BuildError(f"{out} is the source, or holds it. Choose another output.")
     if not out.exists():
+        if not (home := nearest_existing(out)).is_dir():
+            raise BuildError(f"{home} is a file, so {out} cannot be made. Choose another output.")
         return
     if not out.is_dir():
         raise BuildError(f"{out} is a file, but a pack is a directory. Choose another output.")
@@ -31,9 +33,17 @@ def check_output(out: Path, source: Path, *, overwrite: bool) -> None:
     else:
         is_pack = has_our_files
     if not is_pack:
-        raise BuildError(f"{out} exists and is not a pack, so it is left alone. Choose another output.")
+        raise BuildError(
+            f"{out} exists and is not a pack, so it is left alone. Choose another output: the order is SOURCE OUT."
+        )
     if not overwrite:
-        raise BuildError(f"{out} already holds a pack. Pass --overwrite to replace it, or choose another output.")
+        raise BuildError(
+            f"{out} already holds a pack. `packer update` brings it up to date, and --overwrite replaces it."
+        )
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
 
 
 @contextmanager

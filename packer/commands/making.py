@@ -146,8 +146,8 @@ def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Pack the images in SOURCE into the directory OUT.
 
     SOURCE is a folder (flat, by class, or by split), a CSV, TSV or JSONL manifest, a zip or tar archive, a Parquet
-    file, a folder of WebDataset or Parquet shards, an LMDB of images, or another pack. For boxes, it is a COCO
-    JSON file, a YOLO dataset's YAML file, or a Pascal VOC folder.
+    file, a folder of those (WebDataset shards, or one for each class with --label archive), an LMDB of images, or
+    another pack. For boxes, it is a COCO JSON file, a YOLO dataset's YAML file, or a Pascal VOC folder.
 
     Run the same command again to resume an interrupted build.
     """

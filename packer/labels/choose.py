@@ -84,6 +84,11 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
                 f"Mend it, or choose another kind with --label {name}:KIND."
             ) from None
         notes += _notes(chosen[-1], column, source.kind)
+    if likes and not (chosen or options.columns or options.masks):
+        raise BuildError(
+            f"The pack of --like has the label {likes[0].name!r}, but this source has no labels. "
+            "Give class folders or a manifest, or pass --label none."
+        )
     if options.masks:
         like = next((field for field in options.like if field.kind == "mask"), Field("mask", "mask"))
         given = options.mask_classes or (() if any(labels.field.classes for labels in chosen) else options.classes)

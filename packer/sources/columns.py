@@ -18,7 +18,8 @@ def find_column(columns: Collection[str], wanted: str) -> str:
     for name in columns:
         if column_key(name) == column_key(wanted):
             return name
-    raise BuildError(f"The source has no column {wanted!r}. It has: {', '.join(columns) or 'none'}.")
+    others = f"It has: {', '.join(columns)}." if columns else "It has nothing that could be a label."
+    raise BuildError(f"The source has no column {wanted!r}. {others}")
 
 
 def obvious_labels(columns: Collection[str]) -> tuple[str, ...]:

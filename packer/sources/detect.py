@@ -21,7 +21,7 @@ _STRAY_IMAGES = 5
 def open_source(request: Request) -> Source:
     source = _open(request)
     if request.root and source.kind not in ("manifest", "coco", "yolo"):
-        raise BuildError(f"--root is for manifests, COCO files and YOLO files, but {request.path} is none.")
+        raise BuildError(f"--root is for manifests, COCO files and YOLO files, and {request.path} is not one.")
     if (request.path_column or request.split_column) and source.kind not in ("manifest", "parquet"):
         raise BuildError(
             f"--path-column and --split-column are for manifests and Parquet, but {request.path} is neither."

@@ -53,7 +53,7 @@ def build_lines(summary: "Summary") -> list[str]:
     classes = data["classes"]
     names = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
     rows = {
-        "Updated": summary.updated and (counts_text(summary.updated) or "nothing had changed"),
+        "Changes": summary.updated and (counts_text(summary.updated) or "nothing had changed"),
         "Splits": ", ".join(f"{name} {count:,}" for name, count in data["splits"].items()),
         "Labels": ", ".join(f"{name} ({kind})" for name, kind in data["labels"].items()) or "none: every target is -1",
         "Classes": f"{len(classes):,}: {names}" if classes else "",
@@ -64,7 +64,9 @@ def build_lines(summary: "Summary") -> list[str]:
         "Images": ", ".join(f"{n:,} {_CHANGES[change]}" for change, n in summary.changes.items() if n),
         "Bad files": f"{len(summary.bad):,} skipped" if summary.bad else "none",
     }
-    lines = [f"Packed {counted(data['samples'], 'sample')} into {summary.out} in {summary.seconds:.1f} s."]
+    samples = counted(data["samples"], "sample")
+    done = f"Updated {summary.out}, which has {samples}," if summary.updated else f"Packed {samples} into {summary.out}"
+    lines = [f"{done} in {summary.seconds:.1f} s."]
     lines += labelled(rows)
     lines += bad_lines(summary.bad, summary.out / summary.header.skipped.name)
     lines += summary.notes
