@@ -56,6 +56,8 @@ def find_changes(pack: Pack, **moved: Path | None) -> Changes:
 
 
 def _match(old: Sequence[Key], new: Sequence[Any], *, are_files: bool) -> dict[int, int]:
+    if are_files and old == new:
+        return dict(enumerate(range(len(old))))
     samples = {key: sample for sample, key in enumerate(old)}
     if not are_files:  # two members of an archive may share a key, but not their pixels
         for keys in (old, new):

@@ -181,6 +181,8 @@ def _commands(inputs: Inputs, source: Path, out: Path, name: str) -> Results:
         ("report", "-o", inputs.work / "report.html"): decoding,
         ("export", copy): copying,
     }.items():
+        if command[0] in ("audit", "report") and size == 32:  # which skip repeats; the suite `looking` has none
+            continue
         title = " ".join(word for word in command if isinstance(word, str) and word != "-o")
         yield f"{title} {name}", _beside(packer(command[0], out, *command[1:]), start + floor, "s")
     shutil.rmtree(copy)
