@@ -40,6 +40,10 @@ def counts_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
+def channels_text(values: Sequence[float]) -> str:
+    return ", ".join(f"{value:.4f}" for value in values)
+
+
 def labelled(rows: Mapping[str, object]) -> list[str]:
     """A line for each row that has something to say."""
     width = max(map(len, rows))

@@ -40,7 +40,7 @@ def fingerprint(pack: Pack) -> str:
     facts = [header[name] for name in ("splits", "fields", "statistics")]
     facts += [header["recipe"]["codec"], header["recipe"]["mode"]]
     facts += [file["checksum"] for name, file in sorted(header["index"].items()) if name.startswith("field")]
-    has_masks = "masks" in header["index"]
+    has_masks = pack.header.has_masks
     facts += [header["recipe"]["ignore_index"]] * has_masks
     running = xxhash.xxh3_128(json.dumps(facts).encode())
     for records in map(pack.column, ["records", *["masks"] * has_masks]):

@@ -75,9 +75,7 @@ class _SamplesByShard:
     def _sorted(self) -> tuple[Array, Array, Array]:
         pack = self._pack
         try:
-            records = (
-                np.concatenate([pack.records, pack.column("masks")]) if "masks" in pack.header.index else pack.records
-            )
+            records = np.concatenate([pack.records, pack.column("masks")]) if pack.header.has_masks else pack.records
         except PackError:
             records = np.empty(0, RECORD)
         order = np.argsort(records["shard"], kind="stable")

@@ -34,7 +34,7 @@ def stored_targets(pack: Pack, samples: Sequence[int]) -> list[Any]:
 def read_placed(pack: Pack, sample: int) -> Placed:
     number = pack.header.field_of_kind("boxes")
     corners = None if number is None else pack.ragged(f"field{number}")[sample]["corners"].copy()
-    return Placed(pack.records.item(sample)[4:6], pack.mask(sample) if "masks" in pack.header.index else None, corners)
+    return Placed(pack.records.item(sample)[4:6], pack.mask(sample) if pack.header.has_masks else None, corners)
 
 
 def spatial_target(pack: Pack, sample: int, index: int, placed: Placed, room: torch.Tensor | None = None) -> Any:

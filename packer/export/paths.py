@@ -2,7 +2,7 @@
 
 import re
 
-from packer.sources.names import IMAGE_SUFFIXES, is_litter, spelling_key
+from packer.sources.names import is_litter, spelling_key, without_image_suffix
 
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\ud800-\udfff]')
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -22,8 +22,7 @@ class Stems:
         self._uses: dict[str, int] = {}
 
     def take(self, folders: list[str], source_path: str) -> str:
-        name = source_path.rpartition("/")[2]
-        name = name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+        name = without_image_suffix(source_path.rpartition("/")[2])
         first = stem = "/".join([*folders, safe_name(name)])
         while spelling_key(stem) in self._uses:
             self._uses[spelling_key(first)] += 1

@@ -37,7 +37,7 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
         raise BuildError(f"{directory} is inside the pack. Choose another directory.")
     if directory.exists() and not (directory.is_dir() and not os.listdir(directory)):
         raise BuildError(f"{directory} is not an empty directory, and nothing is overwritten. Choose a new one.")
-    recipe, has_masks = pack.header.recipe, "masks" in pack.header.index
+    recipe, has_masks = pack.header.recipe, pack.header.has_masks
     # Padding is no part of a picture, and cutting it from a JPEG without loss takes a PNG.
     layout = choose_layout(pack, ".jpg" if recipe.codec == "jpeg" and recipe.fit != "pad" else ".png")
     texts = layout.texts | (
@@ -63,7 +63,7 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
 
 
 def _write_samples(pack: Pack, directory: Path, paths: list[str], progress: Progress) -> None:
-    has_masks, copies = "masks" in pack.header.index, paths[0].endswith(".jpg")
+    has_masks, copies = pack.header.has_masks, paths[0].endswith(".jpg")
 
     def write(path: str, data: memoryview) -> None:
         with open(os.path.join(directory, path), "xb") as file:
@@ -102,7 +102,7 @@ def _command(pack: Pack, directory: Path) -> str:
     if recipe.fit == "pad" and recipe.size:
         words += ["--size", "{}x{}".format(*recipe.size), "--fit", "pad"]
     words += ["--codec", recipe.codec] * (recipe.codec != "jpeg") + ["--mode", recipe.mode] * (recipe.mode != "rgb")
-    if "masks" in pack.header.index:
+    if pack.header.has_masks:
         words += ["--masks", str(directory / _MASKS), "--ignore-index", str(recipe.ignore_index)]
         words += [f"--label={f.name}" + f":{f.kind}" * (f.kind != "boxes") for f in fields[:-1]]
         words += ["--classes", str(directory / _MASK_CLASSES)] * (not any(field.classes for field in fields[:-1]))

@@ -5,7 +5,7 @@ from typing import Any
 
 from packer.errors import BuildError
 from packer.labels import values as cells
-from packer.sources.names import spelling_key
+from packer.sources.names import spelled_twice, spelling_key
 from packer.sources.source import Column
 from readers.format.annotations import BACKGROUND
 from readers.format.fields import NO_LABEL, Field
@@ -92,10 +92,8 @@ def _class_ids(
             f"The classes of {name!r} are numbers, except {min(set(used) - set(integers))!r}. "
             "Mend it, or list the classes with --classes FILE."
         )
-    spellings: dict[str, str] = {}
-    for value in sorted(used):
-        if len(value) > 1 and (twin := spellings.setdefault(spelling_key(value), value)) != value:
-            raise BuildError(
-                f"{name!r} has both {twin!r} and {value!r}. Mend it, or list the classes with --classes FILE."
-            )
+    if twins := spelled_twice(sorted(used)):
+        raise BuildError(
+            f"{name!r} has both {twins[0]!r} and {twins[1]!r}. Mend it, or list the classes with --classes FILE."
+        )
     return tuple(sorted(used)), {value: i for i, value in enumerate(sorted(used))}

@@ -19,7 +19,7 @@ def class_colour(class_id: int) -> tuple[int, ...]:
 def overlaid(image: Image.Image, pack: Pack, sample: int) -> Image.Image:
     """Class 0 and the ignore index stay clear."""
     header, (height, width) = pack.header, pack.geometry(sample).canvas
-    if "masks" in header.index:
+    if header.has_masks:
         ids = Image.fromarray(pack.mask(sample).astype(np.int32)).resize(image.size, Image.Resampling.NEAREST)
         present, places = np.unique(np.asarray(ids), return_inverse=True)
         clear = (0, header.recipe.ignore_index)

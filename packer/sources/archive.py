@@ -81,21 +81,14 @@ def open_archives(request: Request, names: Sequence[str]) -> Source:
             if entry[0] in belonging:
                 sidecars.add(*entry)
         columns |= sidecars.columns(items)
-    if (
-        len(names) > 1
-        and "archive" not in request.labels
-        and not items[0].split
-        and any(splits := splits_of_shards(names))
-    ):
-        items = [item._replace(split=splits[item.where[0]]) for item in items]
-    if (
-        "archive" in request.labels
-        and len(names) > 1
-        and any(splits := splits_of_shards(list(map(posixpath.dirname, names))))
-    ):
-        items = [item._replace(split=splits[item.where[0]]) for item in items]
+    are_classes = "archive" in request.labels
+    if len(names) > 1 and (are_classes or not items[0].split):
+        # Where an archive's name is its class, only the folders above it can name a split.
+        splits = splits_of_shards(list(map(posixpath.dirname, names)) if are_classes else names)
+        if any(splits):
+            items = [item._replace(split=splits[item.where[0]]) for item in items]
     labels = labels or sidecars.labels()
-    if names[0] and (not columns or "archive" in request.labels):  # ImageNet has an archive for each class
+    if names[0] and (not columns or are_classes):  # ImageNet has an archive for each class
         stems = [re.sub(r"(?i)(\.tar)?\.\w+\Z", "", posixpath.basename(name)) for name in names]
         columns["archive"] = Column([stems[item.where[0]] for item in items], "class", tuple(sorted(set(stems))))
         labels = ()

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from packer.errors import BadFile
 
@@ -47,3 +48,16 @@ def column_key(name: str) -> str:
 def spelling_key(name: str) -> str:
     """Equal for names that differ only in letter case, in how accents are stored, or by a stray dot or space."""
     return unicodedata.normalize("NFKC", name).casefold().strip(" .\0")
+
+
+def spelled_twice(names: Iterable[str]) -> tuple[str, str] | None:
+    """The first two that are one name in two spellings. Single letters, such as a and A, may well be two."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if len(name) > 1 and (twin := spellings.setdefault(spelling_key(name), name)) != name:
+            return twin, name
+    return None
+
+
+def without_image_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from packer.console import counted, counts_text, labelled, shortened, size_text
+from packer.console import channels_text, counted, counts_text, labelled, shortened, size_text
 from packer.sources.splits import is_training
 
 if TYPE_CHECKING:
@@ -59,8 +59,8 @@ def build_lines(summary: "Summary") -> list[str]:
         "Classes": f"{len(classes):,}: {names}" if classes else "",
         "Size": f"{size_text(data['source_bytes'])} before, {size_text(data['pack_bytes'])} after, "
         f"in {counted(data['shards'], 'shard')}",
-        "Mean": ", ".join(f"{value:.4f}" for value in data["mean"]),
-        "Std": ", ".join(f"{value:.4f}" for value in data["std"]),
+        "Mean": channels_text(data["mean"]),
+        "Std": channels_text(data["std"]),
         "Images": ", ".join(f"{n:,} {_CHANGES[change]}" for change, n in summary.changes.items() if n),
         "Bad files": f"{len(summary.bad):,} skipped" if summary.bad else "none",
     }

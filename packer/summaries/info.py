@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from packer.console import LISTED, counted, labelled, shortened, size_text
+from packer.console import LISTED, channels_text, counted, labelled, shortened, size_text
 
 
 def info_lines(facts: dict[str, Any]) -> list[str]:
@@ -30,8 +30,8 @@ def info_rows(facts: dict[str, Any]) -> dict[str, str]:
         "Shape": _shapes(facts["shapes"]),
         "Recipe": _recipe(facts["recipe"]),
         "Masks": _masks(facts),
-        "Mean": ", ".join(f"{value:.4f}" for value in facts["mean"]),
-        "Std": ", ".join(f"{value:.4f}" for value in facts["std"]),
+        "Mean": channels_text(facts["mean"]),
+        "Std": channels_text(facts["std"]),
         "Size": f"{size_text(facts['pack_bytes'])} in {counted(facts['shards'], 'shard')}, "
         f"from {size_text(facts['source_bytes'])}",
         "Source": f"{facts['source']['path']} ({facts['source']['kind']})",

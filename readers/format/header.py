@@ -54,6 +54,10 @@ class Header:
         """Whether it has masks or boxes."""
         return any(field.kind in SPATIAL_KINDS for field in self.fields)
 
+    @property
+    def has_masks(self) -> bool:
+        return "masks" in self.index
+
     def field_of_kind(self, kind: str) -> int | None:
         return next((number for number, field in enumerate(self.fields) if field.kind == kind), None)
 

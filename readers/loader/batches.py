@@ -1,4 +1,4 @@
-"""Indices to finished batches: and what lasts from one pass to the next."""
+"""Indices to finished batches, and what lasts from one pass to the next."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

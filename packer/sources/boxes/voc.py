@@ -10,7 +10,7 @@ from packer.errors import BuildError
 from packer.sources.boxes.objects import Box, Objects, box_source, declared_shape, numbers
 from packer.sources.finder import as_path
 from packer.sources.layout import Folder
-from packer.sources.names import IMAGE_SUFFIXES, spelling_key
+from packer.sources.names import spelled_twice, spelling_key, without_image_suffix
 from packer.sources.source import Item, Request, Source
 from packer.sources.splits import split_in
 
@@ -61,16 +61,13 @@ def open_voc(request: Request, tree: Folder, files: list[str]) -> Source:
             (item._replace(split=split), objects) for (item, objects), split in zip(entries, splits, strict=True)
         ]
     names = sorted({box.name for _, objects in entries for box in objects.boxes})
-    spellings: dict[str, str] = {}
-    for name in names:
-        if len(name) > 1 and (twin := spellings.setdefault(spelling_key(name), name)) != name:
-            raise BuildError(f"The XML files in {root} have both the classes {twin!r} and {name!r}. Mend one.")
+    if twins := spelled_twice(names):
+        raise BuildError(f"The XML files in {root} have both the classes {twins[0]!r} and {twins[1]!r}. Mend one.")
     return box_source("voc", root, entries, {name: i for i, name in enumerate(names, 1)}, notes)
 
 
 def _stem(path: str) -> str:
-    name = spelling_key(posixpath.basename(path)).removesuffix(".xml")
-    return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
+    return without_image_suffix(spelling_key(posixpath.basename(path)).removesuffix(".xml"))
 
 
 def _read(path: Path) -> tuple[str, Objects]:
