@@ -201,7 +201,9 @@ def test_other_formats_are_turned_once(format):
         pytest.skip(f"this Pillow lacks {format}")
     exif = Image.Exif()
     exif[0x0112] = 6
-    assert psnr(prepared(encoded(picture(), format, exif=exif.tobytes())), picture().rotate(-90, expand=True)) > 23
+    quality = {"quality": 95} if format == "HEIF" else {}  # older encoders lose too much at their default
+    data = encoded(picture(), format, exif=exif.tobytes(), **quality)
+    assert psnr(prepared(data), picture().rotate(-90, expand=True)) > 24
 
 
 def test_a_missing_extra_stops_the_build(raw, out, tmp_path):
