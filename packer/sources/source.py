@@ -52,6 +52,8 @@ class Request:
     split_column: str | None = None
     masks: Path | None = None
     mask_suffix: str | None = None
+    # Called again and again while listing, with the number of files or rows seen since the last call
+    on_listed: Callable[[int], None] = lambda count: None
 
     @property
     def left_out(self) -> list[Path]:
