@@ -1,94 +1,182 @@
 """How a pack's source differs from the pack."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from packer.build.listing import Listing, Selection, make_listing
+from packer.build.holdout import hold_out
+from packer.build.identity import NO_MATCH, Matches, match_items
+from packer.build.listing import Listing, label_source, list_source
+from packer.build.selection import Selection, recover_classes
+from packer.build.work import Work
+from packer.build.workers import Workers, start_workers
+from packer.console import Stages
 from packer.errors import BuildError
 from packer.labels.boxes import place_boxes
-from packer.sources.moves import Key, find_moves, keys_of
+from packer.labels.stable_ids import keep_ids
 from readers.format.annotations import BOX
-from readers.format.fields import read_labels
+from readers.format.fields import NO_LABEL, read_labels
+from readers.format.header import UNFINISHED_NAME
+from readers.format.index import Array
 from readers.format.pack import Pack
+
+
+@dataclass(frozen=True)
+class LostLabels:
+    field: str
+    split: str
+    lost: int  # the samples that have no value any more
+    labelled: int  # the samples that had one
 
 
 @dataclass(frozen=True, kw_only=True)
 class Changes:
     selection: Selection
-    listing: Listing
-    same_pixels: dict[int, int]  # a position in the listing, and the pack's sample that holds its pixels
-    still_bad: dict[int, str]
-    counts: dict[str, int]  # added, changed, removed and relabelled
+    listing: Listing  # as a fresh build's, but with the pack's class ids and sides
+    work: Work
+    matches: Matches
+    counts: dict[str, int]
+    lost_labels: list[LostLabels]
 
 
-def find_changes(pack: Pack, **moved: Path | None) -> Changes:
-    """`source`, `root` and `masks` replace the remembered ones."""
-    selection = Selection.recall(pack.header, moved)
-    if moved.get("masks") and not selection.masks:
-        raise BuildError(f"{pack.root} has no masks. To add them, build it again with --masks.")
+def count_changes(pack: Pack, stages: Stages) -> dict[str, int]:
+    """Compares the pack with its remembered source, and writes nothing into either."""
+    with tempfile.TemporaryDirectory() as scratch, start_workers(None, None) as workers:
+        Path(scratch, UNFINISHED_NAME).mkdir()
+        return find_changes(pack, Selection.recall(pack.header), workers, Path(scratch), stages).counts
+
+
+def find_changes(pack: Pack, selection: Selection, workers: Workers, out: Path, stages: Stages) -> Changes:
+    """Lists, labels and checks the source as a build does. The workers leave their crash markers in `out`."""
     for name in ("source", "root", "masks"):
         if (path := getattr(selection, name)) and not path.exists():
             raise BuildError(f"The source {path} is gone. Mount it, or give its new place to `packer update --{name}`.")
-    listing = make_listing(selection, pack.root)
-    old = keys_of(pack)
-    paths = [key[0] for key in old]
-    new = [item[:3] for item in listing.items]
-    same_pixels = _match(old, new, are_files=listing.source.kind in ("folder", "manifest", "coco", "yolo", "voc"))
+    with stages.listing() as on_listed:
+        source = list_source(selection, pack.root, on_listed)
+    selection = recover_classes(selection, pack.header, source)
+    listing = label_source(source, selection)
+    listing = replace(listing, labels=keep_ids(listing.labels, pack.header))
+    work = Work(workers=workers, out=out, read=source.read, recipe=pack.header.recipe, stages=stages)
+    matches = match_items(pack, listing, work)
+    if selection.val_fraction:
+        listing = hold_out(listing, selection.val_fraction, work, matches.contents, (pack, matches))
 
-    skipped = {(entry["path"], entry["size_bytes"], entry["stamp"]): entry["reason"] for entry in pack.skipped()}
-    still_bad = {i: skipped[key] for i, key in enumerate(new) if key in skipped and i not in same_pixels}
-    unmatched = Counter(paths) - Counter(paths[sample] for sample in same_pixels.values())
+    paths = pack.ragged("paths").texts()
+    positions, samples = _one_item_for_each_sample(listing, matches.same_sample, paths)
+    old, new = (_stored_labels(pack, samples), _listed_labels(pack, listing, positions, samples))
+    splits = pack.split_names()
+    images = pack.records["checksum"][samples].tolist()
+    old_rows = [(paths[sample], splits[sample], image) for sample, image in zip(samples, images, strict=True)]
+    items = [listing.items[position] for position in positions]
+    new_rows = [(item.path, item.split, image) for item, image in zip(items, images, strict=True)]
+    # Rows that share an image are compared as a set.
+    relabelled = Counter(zip(new_rows, *new.values(), strict=True)) - Counter(zip(old_rows, *old.values(), strict=True))
+    counts = _count_files(listing, matches, paths, positions, samples) | {"relabelled": relabelled.total()}
+    counts["class_changes"] = _count_class_changes(pack, listing)
+    in_pack_order = sorted(range(len(samples)), key=lambda i: listing.splits[items[i].split])
+    counts["reordered"] = 0 if any(counts.values()) else sum(samples[i] != at for at, i in enumerate(in_pack_order))
+    return Changes(
+        selection=selection,
+        listing=listing,
+        work=work,
+        matches=matches,
+        counts=counts,
+        lost_labels=_lost_labels(pack, [splits[sample] for sample in samples], old, new),
+    )
+
+
+def _one_item_for_each_sample(listing: Listing, same_sample: Array, paths: list[str]) -> tuple[list[int], list[int]]:
+    """Returns the positions of the items that stay, ascending, and their samples. A new copy of one is left out."""
+    position_of: dict[int, int] = {}
+    for position, sample in enumerate(same_sample.tolist()):
+        if sample != NO_MATCH and (sample not in position_of or listing.items[position].path == paths[sample]):
+            position_of[sample] = position
+    positions = sorted(position_of.values())
+    return positions, same_sample[positions].tolist()
+
+
+def _count_files(
+    listing: Listing, matches: Matches, paths: list[str], positions: list[int], samples: list[int]
+) -> dict[str, int]:
+    is_gone, is_new = np.ones(len(paths), bool), np.ones(len(listing.items), bool)
+    is_gone[samples] = is_new[[*positions, *matches.still_bad]] = False
+    gone = Counter(paths[sample] for sample in np.flatnonzero(is_gone).tolist())
     # A row whose file has gone, like a file that is now empty, takes its sample away.
-    fresh = Counter(key[0] for i, key in enumerate(new) if key[1] and i not in same_pixels and i not in still_bad)
-    changed = (unmatched & fresh).total()
-    counts = {
-        "added": fresh.total() - changed,
-        "changed": changed,
-        "removed": unmatched.total() - changed,
-        "relabelled": _count_relabelled(pack, paths, listing, same_pixels),
-    }
-    return Changes(selection=selection, listing=listing, same_pixels=same_pixels, still_bad=still_bad, counts=counts)
+    new_items = (listing.items[position] for position in np.flatnonzero(is_new).tolist())
+    new = Counter(item.path for item in new_items if item.size_bytes)
+    changed = (gone & new).total()
+    return {"added": new.total() - changed, "changed": changed, "removed": gone.total() - changed}
 
 
-def _match(old: Sequence[Key], new: Sequence[Any], *, are_files: bool) -> dict[int, int]:
-    if are_files and old == new:
-        return dict(enumerate(range(len(old))))
-    samples = {key: sample for sample, key in enumerate(old)}
-    if not are_files:  # two members of an archive may share a key, but not their pixels
-        for keys in (old, new):
-            for key, count in Counter(keys).items():
-                if count > 1:
-                    samples.pop(key, None)
-    moves = find_moves(old, new, certain=True) if are_files else {}
-    return {i: samples[known] for i, key in enumerate(new) if (known := moves.get(key, key)) in samples}
+def _count_class_changes(pack: Pack, listing: Listing) -> int:
+    """Counts the classes that are new, spelled anew or have another category id."""
+    count = 0
+    for old, labels in zip(pack.header.fields, listing.labels, strict=True):
+        before, after = (set(zip_longest(field.classes, field.category_ids)) for field in (old, labels.field))
+        count += len(after - before)
+    return count
 
 
-def _count_relabelled(pack: Pack, paths: list[str], listing: Listing, same_pixels: dict[int, int]) -> int:
-    """Items with the same pixels but another path, split or label. Rows that share an image are compared as a set."""
-    items = [listing.items[i] for i in same_pixels]
-    old: list[Sequence[Any]] = [paths, pack.split_names()]
-    new: list[Sequence[Any]] = [[item.path for item in items], [item.split for item in items]]
+def _stored_labels(pack: Pack, samples: list[int]) -> dict[str, list[Any]]:
+    """Returns each of the index's label columns for `samples`, as values that can be compared."""
+    columns = {}
+    for number, field in enumerate(pack.header.fields):
+        if field.kind != "mask":  # which is part of an item's identity
+            columns[f"field{number}"] = _comparable(read_labels(pack, number, samples), field.kind)
+        if field.kind == "boxes":
+            columns["image ids"] = list(map(pack.ragged(f"field{number}-ids").text, samples))
+    return columns
+
+
+def _listed_labels(pack: Pack, listing: Listing, positions: list[int], samples: list[int]) -> dict[str, list[Any]]:
+    """Returns what `_stored_labels` would give after an update."""
+    columns = {}
     for number, labels in enumerate(listing.labels):
-        if (kind := labels.field.kind) == "mask":  # which an item's stamp covers
+        kind = labels.field.kind
+        if kind == "mask":
             continue
-        values = [labels.values[i] for i in same_pixels]
+        values = [labels.values[position] for position in positions]
         if kind == "boxes":
-            origins = pack.column("origins")[list(same_pixels.values())]
-            placed = place_boxes(values, origins, labels.field, pack.header.recipe)
-            values = list(map(placed.boxes.__getitem__, range(len(values))))
-            old.append(pack.ragged(f"field{number}-ids").texts())
-            new.append(placed.image_ids.texts())
-        old.append(_comparable(read_labels(pack, number, range(len(paths))), kind))
-        new.append(_comparable(values, kind))
-    return (Counter(zip(*new, strict=True)) - Counter(zip(*old, strict=True))).total()
+            placed = place_boxes(values, pack.column("origins")[samples], labels.field, pack.header.recipe)
+            columns[f"field{number}"] = _comparable([placed.boxes[i] for i in range(len(values))], kind)
+            columns["image ids"] = placed.image_ids.texts()
+        else:
+            columns[f"field{number}"] = _comparable(values, kind)
+    return columns
 
 
-def _comparable(values: list[Any], kind: str) -> list[Any]:
-    """As stored, and hashable. Bytes make NaN equal to itself."""
-    dtype: Any = {"number": "f8", "vector": "f4", "multi-label": "i8", "boxes": BOX}.get(kind)
-    return [np.asarray(value, dtype).tobytes() for value in values] if dtype is not None else values
+def _comparable(values: Sequence[Any], kind: str) -> list[Any]:
+    """Returns the values as they are stored and hashable, with None for each that is missing."""
+    if kind == "class":
+        return [None if value == NO_LABEL else value for value in values]
+    if kind == "number":
+        return [None if value != value else value for value in values]
+    if kind == "vector":
+        return [None if np.isnan(value).all() else np.asarray(value, "f4").tobytes() for value in values]
+    if kind == "text":
+        return [value or None for value in values]
+    return [np.asarray(value, BOX if kind == "boxes" else "i8").tobytes() or None for value in values]
+
+
+def _lost_labels(
+    pack: Pack, splits: list[str], old: dict[str, list[Any]], new: dict[str, list[Any]]
+) -> list[LostLabels]:
+    found = []
+    for number, field in enumerate(pack.header.fields):
+        name = f"field{number}"
+        if name in old and old[name] != new[name]:
+            rows = [
+                (s, after) for s, before, after in zip(splits, old[name], new[name], strict=True) if before is not None
+            ]
+            labelled, lost = (
+                Counter(split for split, _ in rows),
+                Counter(split for split, after in rows if after is None),
+            )
+            found += [LostLabels(field.name, split, count, labelled[split]) for split, count in lost.items()]
+    return found

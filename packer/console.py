@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import click
 
@@ -11,7 +11,7 @@ import click
 Progress = Callable[[int, int], None]
 
 LISTED = 20
-_PLAIN_INTERVAL_SECONDS = 5
+_PLAIN_INTERVAL_SECONDS, _TERMINAL_INTERVAL_SECONDS = 5, 0.5
 
 
 def say(*lines: str, err: bool = False) -> None:
@@ -86,3 +86,30 @@ def progress(unit: str, per_unit: int = 1) -> Iterator[Progress]:
     finally:
         if bar is not None:
             bar.close()
+
+
+class Stages:
+    """Shows on stderr how far each stage of a build has got."""
+
+    def progress(self, unit: str) -> AbstractContextManager[Progress]:
+        return progress(unit)
+
+    @contextmanager
+    def listing(self) -> Iterator[Callable[[int], None]]:
+        """Yields a function to call with each further number of entries. A quick listing shows nothing."""
+        is_terminal = sys.stderr.isatty()
+        seconds = _TERMINAL_INTERVAL_SECONDS if is_terminal else _PLAIN_INTERVAL_SECONDS
+        listed, shown, due = 0, "", time.monotonic() + seconds
+
+        def on_listed(count: int) -> None:
+            nonlocal listed, shown, due
+            listed += count
+            if (now := time.monotonic()) >= due:
+                shown, due = f"Listing the source: {listed:,} entries so far", now + seconds
+                click.echo(f"\r{shown}" if is_terminal else shown, nl=not is_terminal, err=True)
+
+        try:
+            yield on_listed
+        finally:
+            if is_terminal and shown:
+                click.echo(f"\r{' ' * len(shown)}\r", nl=False, err=True)

@@ -8,7 +8,6 @@ import numpy as np
 import xxhash
 
 from packer.stored import class_uses, distinct_shapes
-from readers.format.header import VERSION
 from readers.format.index import Array
 from readers.format.pack import Pack
 
@@ -17,7 +16,7 @@ def describe(pack: Pack) -> dict[str, Any]:
     header = pack.header
     return {
         "pack": str(pack.root),
-        "format_version": VERSION,
+        "format_version": header.version,
         "fingerprint": fingerprint(pack),
         "samples": header.samples,
         "splits": {split.name: split.samples for split in header.splits if split.name},

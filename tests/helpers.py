@@ -32,8 +32,8 @@ def save(image, path, **options):
     return path
 
 
-def fill(root, names, height=48, width=64):
-    for seed, name in enumerate(names):
+def fill(root, names, height=48, width=64, first_seed=0):
+    for seed, name in enumerate(names, first_seed):
         save(picture(height, width, seed), root / name)
     return root
 

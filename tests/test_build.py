@@ -11,7 +11,8 @@ import pytest
 from helpers import build, contents, fill, flip_bit, hwc, picture, psnr, run, save, start
 from PIL import Image, JpegImagePlugin
 
-from readers import LMDBDataset, PackError
+from packer import console
+from readers import LMDBDataset, Loader, PackError
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
@@ -58,7 +59,7 @@ def test_quality_and_chroma_reach_the_jpeg(source, tmp_path):
         ({"exif": b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x03\0\0\0\0\0\0\0"}, [], False),
     ],
 )
-def test_a_jpeg_that_needs_no_work_is_stored_byte_for_byte(raw, out, saved, options, kept):
+def test_a_jpeg_that_needs_no_work_is_not_encoded_again(raw, out, saved, options, kept):
     original = save(picture(), raw / "a.jpg", **saved).read_bytes()
     build(raw, out, *options)
     assert (LMDBDataset(out).encoded(0) == original) == kept
@@ -295,3 +296,55 @@ def test_file_names_print_as_text(raw, out):
 def test_like_a_labelled_pack_needs_labels(source, packs, out):
     assert "--label none" in run("build", source / "ant", out, "--like", packs["raw"]).stderr
     assert build(source / "ant", out, "--like", packs["raw"], "--label", "none")["labels"] == {}
+
+
+@pytest.mark.parametrize(
+    ("classes", "names", "options", "message"),
+    [
+        ("a b", "a b A B", [], "no class 'A', 'B'"),
+        ("cat dog", "cat Cat", [], "no class 'Cat'"),
+        ("0 1 2 10", "2 10", ["--numeric-classes"], "build both packs with it"),
+    ],
+)
+def test_like_neither_merges_classes_nor_ignores_an_option(raw, out, tmp_path, classes, names, options, message):
+    build(fill(tmp_path / "train", [f"{name}/0.png" for name in classes.split()]), tmp_path / "like")
+    fill(raw, [f"{name}/0.png" for name in names.split()])
+    assert message in run("build", raw, out, "--like", tmp_path / "like", *options).stderr
+
+
+def test_like_with_numeric_classes_takes_the_numbers(packs, raw, out):
+    build(fill(raw, ["00/0.png", "2/0.png"]), out, "--like", packs["raw"], "--numeric-classes")
+    assert LMDBDataset(out).targets == [0, 2]
+    fill(raw, ["cat/0.png"])
+    assert "is none" in run("build", raw, out, "--like", packs["raw"], "--numeric-classes", "--overwrite").stderr
+
+
+@pytest.mark.parametrize(("cells", "message"), [(("", ""), "is empty"), (("cat", "Cat"), "no class 'Cat'")])
+def test_like_refuses_the_columns_that_a_build_refuses(packs, raw, out, cells, message):
+    (fill(raw, ["0.png", "1.png"]) / "list.csv").write_text("path,label\n0.png,{}\n1.png,{}\n".format(*cells))
+    assert message in run("build", raw / "list.csv", out, "--like", packs["raw"]).stderr
+
+
+def test_a_rerun_notices_swapped_files_of_one_size_and_time(raw, out, tmp_path):
+    for path in fill(raw, ["a/0.bmp", "b/0.bmp"]).glob("*/*"):
+        os.utime(path, (1, 1))
+    spoil(raw, ["a/bad.jpg"])
+    assert run("build", raw, out, "--strict").exit_code == 1
+    for old, new in (("a/0.bmp", "x"), ("b/0.bmp", "a/0.bmp"), ("x", "b/0.bmp")):
+        (raw / old).rename(raw / new)
+    build(raw, out)
+    build(raw, tmp_path / "fresh")
+    assert contents(out) == contents(tmp_path / "fresh")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs arbitrary bytes in names")
+def test_the_output_may_have_any_name(source, tmp_path):
+    out = tmp_path / os.fsdecode(b"caf\xe9.lmdb")
+    assert "caf\\udce9" in run("build", source, out, "--size", 8).stdout
+    assert [run(*words).exit_code for words in (("verify", out, "--deep"), ("update", out), ("info", out))] == [0] * 3
+    assert len(list(LMDBDataset(out))) == len(next(iter(Loader(LMDBDataset(out))))[0]) == 12
+
+
+def test_a_long_listing_shows_progress(source, out, monkeypatch):
+    monkeypatch.setattr(console, "_PLAIN_INTERVAL_SECONDS", 0)
+    assert "Listing the source: " in run("build", source, out).stderr

@@ -1,14 +1,17 @@
 """Decoders that crash or hang, workers that die, and a Dask cluster, all with real processes."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from itertools import pairwise
 
+import lmdb
 import psutil
 import pytest
-from helpers import build, contents, fill, picture, save, start, with_startup
+from helpers import build, contents, encoded, fill, picture, save, start, with_startup
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -88,7 +91,9 @@ def test_images_that_would_not_fit_together_take_turns(raw, out, tmp_path):
     assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
 
 
-def test_a_dask_cluster_that_loses_a_worker_writes_the_same_shards(many, out, tmp_path):
+@contextmanager
+def cluster(tmp_path, workers, threads):
+    """Yields the scheduler's address and the workers' processes."""
     pytest.importorskip("distributed")
     meeting = tmp_path / "scheduler.json"
 
@@ -97,19 +102,54 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_shards(many, out, tm
         command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", meeting, *options]
         return subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=tmp_path)
 
-    cluster = [dask("scheduler", "--port", "0"), *(dask("worker", "--nthreads", "1", "--no-nanny") for _ in range(2))]
+    members = [dask("scheduler", "--port", "0")]
+    members += [dask("worker", "--nthreads", str(threads), "--no-nanny") for _ in range(workers)]
     try:
         while not (meeting.exists() and meeting.read_text().endswith("}")):
-            assert cluster[0].poll() is None
+            assert members[0].poll() is None
             time.sleep(0.1)
-        process = start("build", many, out, "--size", 1024, "--scheduler", json.loads(meeting.read_text())["address"])
-        first_shard(out, process)
-        cluster[1].kill()
-        _, errors = process.communicate(timeout=100)
-        assert process.returncode == 0, errors
+        yield json.loads(meeting.read_text())["address"], members[1:]
     finally:
-        for member in cluster:
+        for member in members:
             member.kill()
             member.wait()
+
+
+def test_a_dask_cluster_that_loses_a_worker_writes_the_same_shards(many, out, tmp_path):
+    with cluster(tmp_path, workers=2, threads=1) as (address, workers):
+        process = start("build", many, out, "--size", 1024, "--scheduler", address)
+        first_shard(out, process)
+        workers[0].kill()
+        _, errors = process.communicate(timeout=100)
+    assert process.returncode == 0, errors
     build(many, tmp_path / "local", "--size", 1024, "--workers", 2)
+    assert contents(out) == contents(tmp_path / "local")
+
+
+def test_one_threads_finished_image_leaves_anothers_time_limit_running(tmp_path):
+    code = f"""
+import pathlib, threading, time
+from packer.build import guard
+guard.HANG_SECONDS = 0.5
+def quick():
+    with guard.Guard(pathlib.Path({str(tmp_path)!r}), 1) as other:
+        other.begin(0)
+with guard.Guard(pathlib.Path({str(tmp_path)!r}), 0) as hanging:
+    hanging.begin(0)
+    threading.Thread(target=quick).start()
+    time.sleep(10)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGALRM
+
+
+def test_an_lmdb_source_on_a_dask_worker_with_several_threads(out, tmp_path):
+    path = tmp_path / "images.mdb"
+    with lmdb.open(str(path), subdir=False, map_size=1 << 24) as database, database.begin(write=True) as transaction:
+        for i in range(60):
+            transaction.put(b"%02d" % i, encoded(picture(seed=i)))
+    with cluster(tmp_path, workers=1, threads=4) as (address, _):
+        process = start("build", path, out, "--size", 1024, "--scheduler", address)
+        _, errors = process.communicate(timeout=100)
+    assert process.returncode == 0, errors
+    build(path, tmp_path / "local", "--size", 1024)
     assert contents(out) == contents(tmp_path / "local")

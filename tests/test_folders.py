@@ -148,7 +148,7 @@ def test_val_fraction_is_stratified_and_stays_as_files_are_added(raw, out, tmp_p
     build(raw, out, "--val-fraction", 0.2)
     assert LMDBDataset(out, "val").targets == [0] * 8 + [1] * 2
     train, val = sides(out)
-    fill(raw, [f"a/new{i}.png" for i in range(10)], 4, 4)
+    fill(raw, [f"a/new{i}.png" for i in range(10)], 4, 4, first_seed=50)
     assert build(raw, out, "--val-fraction", 0.2, "--overwrite")["splits"] == {"train": 48, "val": 12}
     assert train < sides(out)[0] and val < sides(out)[1]
     build(raw, tmp_path / "fresh", "--val-fraction", 0.2)

@@ -58,7 +58,7 @@ def test_the_header_covers_each_of_its_bytes(pack):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version": 1', b'"version": 2', "Upgrade"),
+        (b'"version": 1', b'"version": 99', "Upgrade"),
         (b'"name": "shard', b'"name": "../shard', "not the name of a file"),
         (b'"size_bytes": 0', b'"size_bytes": -1', "not the size"),
         (b'"samples": 12', b'"samples": 10000000000000000000000', "absurd"),

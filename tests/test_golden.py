@@ -1,4 +1,4 @@
-"""Format version 1 is frozen. These packs must open in every later release, so never rebuild them."""
+"""These packs must open in every later release, so never rebuild them."""
 
 from pathlib import Path
 
@@ -16,6 +16,7 @@ FINGERPRINTS = {
     "float16": "0087d80825e6558089e64d25bde08392",
     "labels": "6185996470b603b7208100296a1365f5",
     "spatial": "dbb6ca53262ceecf781120fa9755513d",
+    "unturned": "7d10cdc1cd32c9dc96f560c2e2267add",
 }
 
 
@@ -58,3 +59,10 @@ def test_masks_and_boxes():
     )
     [row] = dataset.coco_results([{**target, "scores": torch.ones(1)}], [target])
     assert row == {"image_id": 42, "category_id": 7, "bbox": [2, 0, 4, 2], "score": 1}
+
+
+def test_version_2_ignores_exif():
+    """Built with `--ignore-exif --codec raw` from a PNG of a red and a blue pixel, with EXIF orientation 6."""
+    dataset = LMDBDataset(GOLDEN / "unturned")
+    assert hwc(dataset[0][0]).tolist() == [[[255, 0, 0], [0, 0, 255]]]
+    assert dataset.pack.header.recipe.ignore_exif and result_of("info", dataset.root)["format_version"] == 2

@@ -141,6 +141,13 @@ def test_what_is_ambiguous_or_broken_gets_a_message(manifest, out, text, options
     assert message in result.stderr
 
 
+@pytest.mark.parametrize("values", [[1.125, 2, 3], [1.125, "2,5", 800]])
+def test_json_numbers_are_never_ambiguous(manifest, out, values):
+    rows = [json.dumps({"path": path, "y": value}) for (path, _), value in zip(EXPECTED, values, strict=True)]
+    build(manifest("\n".join(rows), "list.jsonl"), out)
+    assert LMDBDataset(out).targets == [2.5 if value == "2,5" else value for value in values]
+
+
 def test_an_id_that_fits_two_files_is_refused(manifest, raw, out):
     fill(raw, ["other/c.jpg"])
     assert "could mean" in run("build", manifest("id,label\nc,a\n"), out).stderr

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -79,11 +81,12 @@ def test_the_default_fit_pads_with_the_ignore_index(raw, out, options, ignore):
 def test_whether_masks_are_binary_is_decided_for_the_set_and_stays(raw, out, tmp_path):
     white = (IDS > 1) * np.uint8(255)
     save(picture(2, 4), raw / "images/b.png")
-    save(Image.fromarray(IDS), raw / "masks/b.png")
+    save(Image.fromarray(np.where(IDS == 3, np.uint8(255), IDS)), raw / "masks/b.png")
     assert "255, which is ignored" in one(raw, out, white).stdout
     assert stored(out) == white.tolist()
     (raw / "images/b.png").rename(tmp_path / "b.png")
-    one(raw, tmp_path / "val", white, "--like", out)
+    assert "hold only 0 and 255" in one(raw, tmp_path / "val", white, "--like", out).stderr
+    one(raw, tmp_path / "val", white, "--like", out, "--ignore-index", 255)
     assert stored(tmp_path / "val") == white.tolist()
     one(raw, out, white)
     (tmp_path / "b.png").rename(raw / "images/b.png")
@@ -260,3 +263,61 @@ def test_a_suffix_chooses_among_several_masks(raw, out):
 
 def test_mask_options_need_masks(source, out):
     assert "--ignore-index needs --masks" in run("build", source, out, "--ignore-index", 0).stderr
+
+
+def add_masked(raw, name, mask):
+    save(picture(2, 4, seed=ord(name)), raw / f"images/{name}.png")
+    save(Image.fromarray(mask) if isinstance(mask, np.ndarray) else mask, raw / f"masks/{name}.png")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (palette(IDS), palette(IDS).remap_palette([1, 0, 2, 3]), "palettes disagree"),
+        ((IDS > 1).astype(np.uint8), (IDS > 1) * np.uint8(255), "only 0 and 255"),
+        (IDS, (IDS > 1) * np.uint8(255), "only 0 and 255"),
+    ],
+    ids=["palette", "0 and 1", "ids"],
+)
+def test_new_masks_must_agree_with_the_packed_ones(raw, out, tmp_path, old, new, message):
+    for name in "abc":
+        add_masked(raw, name, old)
+    options = "--masks", raw / "masks"
+    build(raw / "images", out, *options)
+    add_masked(raw, "d", new)
+    assert message in run("update", out).stderr
+    assert message in run("build", raw / "images", tmp_path / "fresh", *options).stderr
+    for name in "abc":
+        add_masked(raw, name, new)
+    assert message in run("update", out).stderr
+    assert message in run("build", raw / "images", tmp_path / "val", *options, "--like", out).stderr
+    assert stored(out) == np.asarray(old).tolist()
+
+
+def test_swapped_masks_of_one_size_and_time_are_noticed(raw, out):
+    fill(raw, ["images/a.png", "images/b.png"], 2, 4)
+    for name, value in (("a", 1), ("b", 2)):
+        os.utime(save(Image.new("L", (4, 2), value), raw / f"masks/{name}.bmp"), (1, 1))
+    build(raw / "images", out, "--masks", raw / "masks")
+    for old, new in ("ax", "ba", "xb"):
+        (raw / f"masks/{old}.bmp").rename(raw / f"masks/{new}.bmp")
+    assert result_of("update", out)["updated"]["changed"] == 2
+    assert stored(out) == [[2] * 4] * 2
+
+
+def test_mask_options_replace_those_of_like(raw, out, tmp_path):
+    (raw / "colours.txt").write_text("sky,0,0,0\ncar,200,0,0\ngrass,0,90,0\nroad,9,9,9\n")
+    val, white = tmp_path / "val", (IDS > 1) * np.uint8(255)
+    one(raw, out, white, "--mask-threshold", 128)
+    one(raw, val, palette(IDS), "--like", out, "--mask-colours", raw / "colours.txt")
+    assert (stored(val), LMDBDataset(val).classes) == (IDS.tolist(), ["sky", "car", "grass", "road"])
+    assert "gives two classes" in one(raw, out, white, "--like", val, "--mask-threshold", 128).stderr
+    one(raw, out, white)
+    assert one(raw, val, IDS * np.uint8(80), "--like", out, "--mask-threshold", 128).exit_code == 0
+    assert stored(val) == stored(out) == (IDS > 1).tolist()
+
+
+def test_like_refuses_an_id_that_its_masks_lack_and_a_source_without_masks(raw, out, tmp_path):
+    one(raw, out, IDS % 3)
+    assert "--like names only 0 to 2" in one(raw, tmp_path / "val", IDS, "--like", out).stderr
+    assert "Pass --masks" in run("build", raw / "images", tmp_path / "val", "--like", out).stderr

@@ -8,7 +8,7 @@ import torch
 from helpers import build, encoded, hwc, picture, psnr, run, save, start, with_startup
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 from torchvision import transforms
 from torchvision.transforms import v2
 
@@ -312,3 +312,15 @@ def test_real_files_that_a_viewer_shows_alike(data, one, other, least):
 def test_gray16_shows_the_background_too():
     data = encoded(Image.fromarray(np.array([[7, 300]], np.uint16)), transparency=7)
     assert prepared(data, mode="gray16", codec="raw").ravel().tolist() == [65535, 300]
+
+
+@pytest.mark.parametrize("chunk", ["icc", "xmp"])
+def test_a_png_may_have_megabytes_of_metadata(chunk):
+    def png(size_bytes):
+        text = PngImagePlugin.PngInfo()
+        text.add_text("XML:com.adobe.xmp", "x" * size_bytes, zip=True)
+        return encoded(picture(), **({"icc_profile": bytes(size_bytes)} if chunk == "icc" else {"pnginfo": text}))
+
+    assert (prepared(png(5_000_000)) == np.asarray(picture())).all()
+    with pytest.raises(BadFile, match="over the limit of 64 MiB"):
+        prepared(png(70_000_000))

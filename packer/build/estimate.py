@@ -11,12 +11,14 @@ import joblib
 import numpy as np
 
 from packer.build import output
-from packer.build.listing import Listing, make_listing
+from packer.build.listing import Listing, label_source, list_source
 from packer.build.plan import rough_seconds
 from packer.build.run import Options
 from packer.build.skipped import allowed_bad
+from packer.console import Stages
 from packer.errors import BadFile, BuildError, Unsupported
-from packer.preparation.item import prepare_item
+from packer.preparation.item import prepare_item, read_item
+from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums
 from packer.sources.source import Item, close_kept
@@ -91,10 +93,11 @@ class _Tally:
         self.size_bytes = round(shard.size_bytes / share)
 
 
-def estimate(out: Path, options: Options) -> Estimate:
+def estimate(out: Path, options: Options, stages: Stages) -> Estimate:
     started = time.perf_counter()
     output.check_output(out, options.selection.source, overwrite=True)
-    listing = make_listing(options.selection, out)
+    with stages.listing() as on_listed:
+        listing = label_source(list_source(options.selection, out, on_listed), options.selection)
     recipe = options.recipe_for(listing)
     listing_seconds, count = time.perf_counter() - started, len(listing.items)
     tallies = {name: _Tally(variant) for name, variant in _variants(recipe).items()}
@@ -129,7 +132,7 @@ def estimate(out: Path, options: Options) -> Estimate:
         free_disk_bytes=disk,
         free_memory_bytes=memory,
         choices=choices,
-        notes=listing.notes + [_WILL_FAIL] * (len(bad) * scale > allowed_bad(count, options.max_bad)),
+        notes=listing.notes + [_WILL_FAIL] * (len(bad) * scale > allowed_bad(count, options.selection.max_bad)),
     )
 
 
@@ -158,14 +161,15 @@ def _try(
     items: list[Item], listing: Listing, recipe: Recipe, tallies: list[_Tally]
 ) -> tuple[float, list[dict[str, str]]]:
     """The seconds that every codec shares, and the bad files."""
+    silence_pillow()
     sums, seconds, bad = PixelSums(recipe), 0.0, []
     for item in items:
         started = time.perf_counter()
         try:
-            data = listing.source.read(item.path, item.size_bytes, item.where)
+            files = read_item(listing.source.read, item)
             if listing.source.sequential:  # skipping to an item costs what the build spends on all in between
                 started = time.perf_counter()
-            sample = prepare_item(data, item.annotation, recipe)
+            sample = prepare_item(files, recipe)
         except BadFile as reason:
             bad.append({"path": item.path, "reason": str(reason)})
             continue

@@ -1,10 +1,11 @@
-"""Runs in a worker, around each decode: leaves a trail in case it dies, ends a hang, and rations huge images."""
+"""Runs in a worker, around each decode: leaves a marker in case it dies, ends a hang, and rations huge images."""
 
 import mmap
 import os
 import signal
 import socket
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,14 +20,17 @@ HANG_SECONDS = 120
 _BYTES_PER_PIXEL = 24
 _POSITION = struct.Struct("<q")
 _IDLE = -1
+# By thread, since a Dask worker may run several tasks at once
+_deadlines: dict[int, float] = {}
+_deadlines_lock = threading.Lock()
 
 
 class Guard:
-    """A context manager for one task. Its trail is a mapped file, which outlives a crash and costs no system call."""
+    """A context manager for one task. Its marker is a mapped file, which outlives a crash and costs no system call."""
 
     def __init__(self, unfinished: Path, task_number: int) -> None:
         self._unfinished = unfinished
-        self._path = unfinished / f"{task_number}.{os.urandom(8).hex()}.trail"
+        self._path = unfinished / f"{task_number}.{os.urandom(8).hex()}.marker"
         self._pixel_budget = usable_memory_bytes() // 2 // _BYTES_PER_PIXEL
         self._fair_share = self._pixel_budget // joblib.cpu_count()
         self._slot: BaseFileLock | None = None
@@ -34,21 +38,21 @@ class Guard:
     def __enter__(self) -> "Guard":
         self._path.write_bytes(_POSITION.pack(_IDLE))
         with self._path.open("r+b") as file:
-            self._trail = mmap.mmap(file.fileno(), 0)
+            self._marker = mmap.mmap(file.fileno(), 0)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.end()
-        self._trail.close()
+        self._marker.close()
         self._path.unlink(missing_ok=True)
 
     def begin(self, position: int) -> None:
-        _POSITION.pack_into(self._trail, 0, position)
+        _POSITION.pack_into(self._marker, 0, position)
         _die_after(HANG_SECONDS)
 
     def end(self) -> None:
         _die_after(0)
-        _POSITION.pack_into(self._trail, 0, _IDLE)
+        _POSITION.pack_into(self._marker, 0, _IDLE)
         if self._slot:
             self._slot.release()
             self._slot = None
@@ -72,9 +76,9 @@ class Guard:
         _die_after(HANG_SECONDS)
 
 
-def take_trails(unfinished: Path) -> Iterator[tuple[int, int]]:
+def take_crash_markers(unfinished: Path) -> Iterator[tuple[int, int]]:
     """The task and the position of each item that was being decoded when its worker died."""
-    for path in unfinished.glob("*.trail"):
+    for path in unfinished.glob("*.marker"):
         try:
             (position,) = _POSITION.unpack(path.read_bytes())
             path.unlink()
@@ -85,6 +89,16 @@ def take_trails(unfinished: Path) -> Iterator[tuple[int, int]]:
 
 
 def _die_after(seconds: float) -> None:
-    """SIGALRM's default action ends even a decoder that holds the GIL. Windows has no such timer."""
-    if hasattr(signal, "setitimer"):
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+    """Sets this thread's deadline, or clears it for 0. A process has one timer, which follows the earliest deadline.
+
+    SIGALRM's default action ends even a decoder that holds the GIL. Windows has no such timer.
+    """
+    if not hasattr(signal, "setitimer"):
+        return
+    with _deadlines_lock:
+        now = time.monotonic()
+        if seconds:
+            _deadlines[threading.get_ident()] = now + seconds
+        else:
+            _deadlines.pop(threading.get_ident(), None)
+        signal.setitimer(signal.ITIMER_REAL, max(min(_deadlines.values()) - now, 1e-3) if _deadlines else 0)

@@ -1,59 +1,70 @@
-"""--val-fraction: a validation split with the same share of each class."""
+"""--val-fraction: a validation split with the same share of each class. Copies of an image stay on one side."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 
+import numpy as np
+
+from packer.build.identity import NO_MATCH, Matches, read_contents
+from packer.build.listing import Listing
+from packer.build.work import Work
 from packer.errors import BuildError
-from packer.sources.moves import find_moves, keys_of
-from packer.sources.source import Item
-from packer.sources.splits import is_training, is_validation
-from readers.format.errors import PackError
+from packer.sources.splits import is_training
 from readers.format.files import checksum
+from readers.format.index import Array
 from readers.format.pack import Pack
 
 
 def hold_out(
-    items: Sequence[Item], class_ids: Sequence[int], fraction: float, earlier: Mapping[str, bool]
-) -> list[Item]:
-    """Each class gives up the paths with the lowest hashes. Those in `earlier` stay on their side (True for val)."""
-    splits = {item.split for item in items}
-    if any(map(is_validation, splits)) or not any(not name or is_training(name) for name in splits):
-        raise BuildError(
-            f"--val-fraction needs a training split and no validation split, but found: {', '.join(sorted(splits))}."
-        )
-    # Rows that share an image stay together.
-    class_of = {i.path: c for i, c in zip(items, class_ids, strict=True) if not i.split or is_training(i.split)}
-    classes = defaultdict(list)
-    for path, class_id in class_of.items():
-        classes[class_id].append(path)
-    held: set[str] = set()
-    for paths in classes.values():
-        kept = [path for path in paths if earlier.get(path)]
-        fresh = sorted(
-            (p for p in paths if p not in earlier), key=lambda p: checksum(p.encode("utf-8", "surrogateescape"))
-        )
-        wanted = min(max(1, round(fraction * len(paths))), len(paths) - 1)
-        held.update(kept, fresh[: max(0, wanted - len(kept))])
+    listing: Listing, fraction: float, work: Work, contents: Array, earlier: tuple[Pack, Matches] | None
+) -> Listing:
+    """Each class gives up the images whose paths have the lowest hashes. Those in the `earlier` pack keep their side.
+
+    It fills in `contents` for the items that could go to either side.
+    """
+    items = listing.items
+    divisible = {name for name in listing.splits if not name or is_training(name)}
+    is_divisible = np.fromiter((item.split in divisible for item in items), bool, len(items))
+    read_contents(listing, work, contents, is_divisible)
+    positions = np.flatnonzero(is_divisible).tolist()
+    images: list[int] = contents["image"].tolist()
+    readable = [position for position in positions if images[position]]
+    sides = _earlier_sides(*earlier, images, readable) if earlier else {}
+
+    class_ids = listing.classes.values if listing.classes else [0] * len(items)
+    first_copy: dict[int, int] = {}
+    for position in readable:
+        first_copy.setdefault(images[position], position)
+    by_class = defaultdict(list)
+    for position in first_copy.values():
+        by_class[class_ids[position]].append(position)
+
+    def rank(position: int) -> tuple[int, int]:
+        return checksum(items[position].path.encode("utf-8", "surrogateescape")), images[position]
+
+    held = {image for image, is_val in sides.items() if is_val}
+    for members in by_class.values():
+        wanted = min(max(1, round(fraction * len(members))), len(members) - 1)
+        lacking = wanted - sum(images[position] in held for position in members)
+        if lacking > 0:
+            undecided = sorted((position for position in members if images[position] not in sides), key=rank)
+            held.update(images[position] for position in undecided[:lacking])
     if not held:
-        raise BuildError("--val-fraction finds nothing to hold out: no class has two images.")
-    return [
-        item._replace(split="val" if item.path in held else item.split or "train")
-        if not item.split or is_training(item.split)
-        else item
-        for item in items
-    ]
+        raise BuildError("--val-fraction finds nothing to hold out: no class has two different images.")
+    for position in positions:  # in place, so that a million items are never held twice
+        item = items[position]
+        items[position] = item._replace(split="val" if images[position] in held else item.split or "train")
+    return replace(listing, items=items)
 
 
-def earlier_sides(out: Path, fraction: float, items: Sequence[Item]) -> dict[str, bool]:
-    """Which paths the pack that is being replaced held out, if it did so at the same fraction. Moves count."""
-    try:
-        pack = Pack(out)
-        if pack.header.source.get("val_fraction") != fraction:
-            return {}
-        val, old = pack.split("val"), keys_of(pack)
-    except PackError:
-        return {}
-    sides = {key[0]: sample in val for sample, key in enumerate(old)}
-    moves = find_moves(old, [item[:3] for item in items], certain=False)
-    return sides | {key[0]: sides[origin[0]] for key, origin in moves.items()}
+def _earlier_sides(pack: Pack, matches: Matches, images: list[int], positions: list[int]) -> dict[int, bool]:
+    """Returns whether each image was held out. One that was on both sides has been trained on, so it is not."""
+    splits, samples = pack.split_names(), matches.same_image.tolist()
+    sides: dict[int, bool] = {}
+    for position in positions:
+        if samples[position] == NO_MATCH:
+            continue
+        split = splits[samples[position]]
+        if split == "val" or is_training(split):
+            sides[images[position]] = sides.get(images[position], True) and split == "val"
+    return sides

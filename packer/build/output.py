@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -53,7 +53,7 @@ def sole_writer(out: Path) -> Iterator[None]:
     unfinished.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(unfinished / "lock", timeout=0):
-            for draft in (*unfinished.glob("*.part"), *unfinished.glob("*.trail")):
+            for draft in (*unfinished.glob("*.part"), *unfinished.glob("*.marker")):
                 draft.unlink(missing_ok=True)
             try:
                 yield
@@ -72,12 +72,12 @@ def add_file(out: Path, stem: str, suffix: str, content: bytes | memoryview) -> 
     return file
 
 
-def publish(out: Path, header: Header) -> None:
-    """Makes `header` the pack, then removes the files of any pack or attempt before it."""
+def publish(out: Path, header: Header, keep: Iterable[File] = ()) -> None:
+    """Makes `header` the pack, then removes the files of any pack or attempt before it, except those to `keep`."""
     _sync_directory(out)
     _write(out, HEADER_NAME, header.encode())
     _sync_directory(out)
-    listed = {file.name for file in header.files}
+    listed = {file.name for file in (*header.files, *keep)}
     for name in os.listdir(out):
         if LISTED_NAME.fullmatch(name) and name not in listed:
             (out / name).unlink()

@@ -1,6 +1,7 @@
 """Cuts a source into shards. The cut depends on the items and the recipe alone, never on the number of workers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,12 +27,20 @@ def rough_seconds(items: Sequence[Item], recipe: Recipe) -> Array:
     return sizes * _SECONDS_PER_SOURCE_BYTE + (_SECONDS_PER_ITEM + pixels * _SECONDS_PER_SAMPLE_PIXEL)
 
 
+def shard_seconds(costs: Array) -> float:
+    """Returns what one shard should cost in a pack whose items cost this much."""
+    return float(np.clip(costs.sum() / _WANTED_SHARDS, _MIN_SECONDS, _MAX_SECONDS))
+
+
 def plan_shards(items: Sequence[Item], recipe: Recipe) -> list[range]:
-    """Runs of items that cost about the same to prepare. No run crosses a split."""
+    """Returns runs of items that cost about the same to prepare. No run crosses a split."""
     costs = rough_seconds(items, recipe)
-    spent = np.cumsum(costs)
-    slots = (spent - costs / 2) // np.clip(spent[-1] / _WANTED_SHARDS, _MIN_SECONDS, _MAX_SECONDS)
-    starts = {0, *(np.flatnonzero(np.diff(slots)) + 1).tolist()}
-    starts.update(i for i in range(1, len(items)) if items[i].split != items[i - 1].split)
-    bounds = sorted(starts)
-    return list(map(range, bounds, [*bounds[1:], len(items)]))
+    new_splits = (i for i in range(1, len(items)) if items[i].split != items[i - 1].split)
+    return cut_into_runs(costs, shard_seconds(costs), new_splits)
+
+
+def cut_into_runs(costs: Array, seconds: float, more_cuts: Iterable[int] = ()) -> list[range]:
+    """Returns runs of positions that cost about `seconds` each."""
+    slots = (np.cumsum(costs) - costs / 2) // seconds
+    bounds = sorted({0, *(np.flatnonzero(np.diff(slots)) + 1).tolist(), *more_cuts, len(costs)})
+    return [range(start, stop) for start, stop in pairwise(bounds)]

@@ -8,18 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from packer.build import output
-from packer.build.columns import Index, Kept
-from packer.build.listing import Listing, Selection, make_listing
-from packer.build.skipped import MaxBad, encode_skipped, too_many_bad
+from packer.build.columns import Index, ReusedSamples
+from packer.build.holdout import hold_out
+from packer.build.identity import Matches, mark_ambiguous, match_items, shares_stamp
+from packer.build.listing import Listing, label_source, list_source
+from packer.build.selection import Selection
+from packer.build.skipped import encode_skipped, too_many_bad
+from packer.build.summary import Summary, summarize
 from packer.build.work import Work
 from packer.build.workers import start_workers
-from packer.console import Progress
+from packer.console import Stages
 from packer.errors import BuildError, TooManyBad
 from packer.preparation.statistics import Sums, statistics_of
 from packer.sources.source import Item
 from packer.sources.splits import is_training
+from readers.format.errors import PackError
 from readers.format.header import UNFINISHED_NAME, Header
-from readers.format.index import Change, encode_column
+from readers.format.index import CONTENT, Array, encode_column
 from readers.format.pack import Pack
 from readers.format.recipe import Recipe, Statistics
 
@@ -35,7 +40,6 @@ class Options:
     scheduler: str | None = None
     workers: int | None = None
     overwrite: bool = False
-    max_bad: MaxBad | None = None
     fit_is_default: bool = False
 
     def recipe_for(self, listing: Listing) -> Recipe:
@@ -43,79 +47,80 @@ class Options:
         return replace(self.recipe, fit="pad") if self.fit_is_default and listing.is_spatial else self.recipe
 
 
-@dataclass(frozen=True, kw_only=True)
-class Summary:
-    out: Path
-    header: Header
-    bad: list[tuple[str, str]]  # path and reason
-    source_bytes: int
-    changes: dict[str, int]
-    cut_share: float
-    one_shape: bool
-    notes: list[str]
-    seconds: float
-    updated: dict[str, int] | None = None  # what an update found
+def build(out: Path, options: Options, stages: Stages) -> Summary:
+    started, selection = time.perf_counter(), options.selection
+    output.check_output(out, selection.source, overwrite=options.overwrite)
+    with stages.listing() as on_listed:
+        listing = label_source(list_source(selection, out, on_listed), selection)
+    with output.sole_writer(out), start_workers(options.workers, options.scheduler) as workers:
+        output.check_output(out, selection.source, overwrite=options.overwrite)  # another build may just have finished
+        work = Work(
+            workers=workers, out=out, read=listing.source.read, recipe=options.recipe_for(listing), stages=stages
+        )
+        contents = np.zeros(len(listing.items), CONTENT)
+        if selection.val_fraction:
+            earlier = _earlier_split(out, selection.val_fraction, listing, work)
+            listing = hold_out(listing, selection.val_fraction, work, contents, earlier)
+        summary = assemble(listing, contents, ReusedSamples(), options, work)
+    return replace(summary, seconds=time.perf_counter() - started)
 
 
-def build(out: Path, options: Options, progress: Progress) -> Summary:
-    started, source = time.perf_counter(), options.selection.source
-    output.check_output(out, source, overwrite=options.overwrite)
-    listing = make_listing(options.selection, out)
-    with output.sole_writer(out):
-        output.check_output(out, source, overwrite=options.overwrite)  # another build may just have finished
-        return assemble(out, listing, Kept(), options, progress, started)
+def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: Options, work: Work) -> Summary:
+    """Prepares all that is not `reused`, and publishes the pack. The caller is the sole writer of `work.out`.
 
-
-def assemble(out: Path, listing: Listing, kept: Kept, options: Options, progress: Progress, started: float) -> Summary:
-    """Prepares all that is not `kept`, and publishes the pack. The caller is `out`'s sole writer."""
-    recipe, settled = options.recipe_for(listing), {*kept.positions, *kept.bad}
-    to_read = [i for i in listing.to_read if i not in settled] if settled else listing.to_read
+    `contents` has a CONTENT for each item. Those of the items that are prepared here are filled in.
+    """
+    out, recipe = work.out, work.recipe
+    is_unsettled = np.ones(len(listing.items), bool)
+    is_unsettled[[*reused.positions, *reused.bad]] = False
+    to_read = listing.in_reading_order(is_unsettled)
     items = [listing.items[i] for i in to_read]
-    with start_workers(options.workers, options.scheduler) as workers:
-        work = Work(workers=workers, out=out, read=listing.source.read, recipe=recipe)
-        statistics = _statistics_ahead(work, listing, options, all_are_read=not kept.positions)
-        written = work.write(items, statistics if recipe.codec == "float16" else None, kept.next_shard_number, progress)
+    statistics = _statistics_ahead(work, listing, options, all_are_read=not reused.positions)
+    if recipe.codec == "float16":
+        work = replace(work, statistics=statistics)
+    written = work.write(items, shares_stamp(listing.items)[to_read], reused.next_shard_number)
 
-    newly_bad = {to_read[run[i]]: reason for run, receipt in written for i, reason in receipt.bad.items()}
-    bad = dict(sorted((kept.bad | newly_bad).items()))
-    bad_paths = [(listing.items[i].path, reason) for i, reason in bad.items()]
-    skipped = encode_skipped(listing.items, bad)
-    if problem := too_many_bad(listing, newly_bad if len(bad) < len(listing.items) else bad, options.max_bad):
-        (where := out / UNFINISHED_NAME / "skipped.jsonl").write_bytes(skipped)
-        raise TooManyBad(problem, bad_paths, where)
+    bad = dict(reused.bad)
+    for run, receipt in written:
+        contents[to_read[run.start : run.stop]] = receipt.contents
+        bad |= {to_read[run[i]]: reason for i, reason in receipt.bad.items()}
+    bad = dict(sorted(bad.items()))
+    mark_ambiguous(listing.items, contents)
+    skipped = encode_skipped(listing.items, contents, bad)
+    if problem := too_many_bad(listing, bad, options.selection.max_bad):
+        (skipped_path := out / UNFINISHED_NAME / "skipped.jsonl").write_bytes(skipped)
+        raise TooManyBad(problem, [(listing.items[i].path, reason) for i, reason in bad.items()], skipped_path)
 
     fresh = [i for i in to_read if i not in bad] if bad else to_read
     receipts = [receipt for _, receipt in written if receipt.shard]
     training = [receipt for run, receipt in written if receipt.shard and is_training(items[run.start].split)]
-    index = Index(listing, kept, fresh, receipts)
+    index = Index(listing, reused, fresh, receipts, recipe)
     columns = {
-        name: output.add_file(out, f"index-{name}", ".npy", encode_column(c)) for name, c in index.columns(recipe)
+        name: output.add_file(out, f"index-{name}", ".npy", encode_column(column))
+        for name, column in index.columns(contents)
     }
     header = Header(
         recipe=recipe,
         statistics=statistics or _statistics((r.sums for r in training or receipts), options),
-        source={"kind": listing.source.kind, **options.selection.remembered()},
+        source={"kind": listing.source.kind, **options.selection.remembered(), "mask_palette": index.mask_palette},
         splits=index.splits,
         fields=tuple(index.fields),
         skipped_count=len(bad),
         skipped=output.add_file(out, "skipped", ".jsonl", skipped),
         index=columns,
-        shards=(*kept.shards, *(receipt.shard for receipt in receipts if receipt.shard)),
+        shards=(*reused.shards, *(receipt.shard for receipt in receipts if receipt.shard)),
     )
-    output.publish(out, header)
-    resumed = sum(len(receipt.rows) for receipt in receipts if receipt.reused)
-    records, origins = map(Pack(out, header).column, ("records", "origins"))
-    return Summary(
-        out=out,
-        header=header,
-        bad=bad_paths,
-        source_bytes=int(origins["size_bytes"].sum()),
-        changes={change.name.lower(): int(np.count_nonzero(origins["changes"] & change.value)) for change in Change},
-        cut_share=sum(receipt.cut_share_total for receipt in receipts) / max(1, len(fresh)),
-        one_shape=not (np.ptp(records["height"]) or np.ptp(records["width"])),
-        notes=listing.notes + index.notes + [f"Resumed: {resumed:,} samples were done already."] * (resumed > 0),
-        seconds=time.perf_counter() - started,
-    )
+    output.publish(out, header, reused.keep_files)
+    return summarize(out, Pack(out, header), receipts, listing.notes + index.notes)
+
+
+def _earlier_split(out: Path, fraction: float, listing: Listing, work: Work) -> tuple[Pack, Matches] | None:
+    """Returns the pack that is being replaced and its samples in `listing`, if it held out the same fraction."""
+    try:
+        pack = Pack(out)
+        return (pack, match_items(pack, listing, work)) if pack.header.source["val_fraction"] == fraction else None
+    except PackError:
+        return None
 
 
 def _statistics_ahead(work: Work, listing: Listing, options: Options, *, all_are_read: bool) -> Statistics | None:

@@ -3,21 +3,22 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from packer.build.listing import Listing
+from packer.build.selection import MaxBad
 from packer.sources.source import Item
+from readers.format.index import Array
 
 
-@dataclass(frozen=True)
-class MaxBad:
-    amount: float
-    percent: bool = False
-
-
-def encode_skipped(items: Sequence[Item], bad: Mapping[int, str]) -> bytes:
+def encode_skipped(items: Sequence[Item], contents: Array, bad: Mapping[int, str]) -> bytes:
     lines = (
-        {"path": items[i].path, "reason": reason, "size_bytes": items[i].size_bytes, "stamp": items[i].stamp}
+        {
+            "path": items[i].path,
+            "reason": reason,
+            "size_bytes": items[i].size_bytes,
+            "stamp": items[i].stamp,
+            "content": contents.item(i),
+        }
         for i, reason in bad.items()
     )
     return "".join(json.dumps(line) + "\n" for line in lines).encode()

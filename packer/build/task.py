@@ -12,13 +12,15 @@ import xxhash
 
 from packer.build.guard import HANG_SECONDS, Guard
 from packer.errors import BadFile, BuildError, Unsupported
-from packer.preparation.item import prepare_item
+from packer.preparation.item import ItemFiles, prepare_item, read_item
+from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums, Sums
+from packer.sources.source import Item
 from readers.format.annotations import encode_mask
 from readers.format.files import File, checksum
 from readers.format.header import UNFINISHED_NAME, VERSION
-from readers.format.index import RECORD, Array
+from readers.format.index import CONTENT, RECORD, Array
 from readers.format.recipe import Recipe, Statistics
 from readers.format.shard import write_shard
 
@@ -26,7 +28,8 @@ ROW = np.dtype(
     [(name, RECORD[name]) for name in ("offset", "length", "checksum", "height", "width")]
     + [("source_height", "<u4"), ("source_width", "<u4"), ("changes", "<u2")]
 )
-_TABLES = ("rows", "mask_rows")
+_TABLES = {"rows": ROW, "mask_rows": ROW, "contents": CONTENT}
+_UNREADABLE = (0, 0, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +37,11 @@ class Task:
     number: int
     out: Path
     read: Callable[[str, int, Any], bytes]
-    items: list[tuple[Any, ...]]  # path, size, stamp, where, annotation
+    items: list[Item]
     recipe: Recipe
     statistics: Statistics | None  # for float16
-    deadly: frozenset[int] = frozenset()  # the positions of items known to kill their worker
+    shared_stamps: tuple[int, ...] = ()  # the positions of items that their size and stamp do not identify
+    crashing: frozenset[int] = frozenset()  # the positions of items known to kill their worker
 
     @property
     def unfinished(self) -> Path:
@@ -46,7 +50,8 @@ class Task:
     @property
     def receipt_path(self) -> Path:
         """Named after all that decides the shard's bytes, so that changed options or files never reuse it."""
-        inputs = ascii((VERSION, self.number, self.read.args, self.items, self.recipe, self.statistics))  # type: ignore[attr-defined]
+        items = [(item.path, item.size_bytes, item.stamp, item.where, item.annotation) for item in self.items]
+        inputs = ascii((VERSION, self.number, self.read.args, items, self.recipe, self.statistics))  # type: ignore[attr-defined]
         return self.unfinished / f"{xxhash.xxh3_128_hexdigest(inputs.encode())}.json"
 
 
@@ -55,8 +60,8 @@ class Receipt:
     shard: File | None  # None if every item was bad
     rows: Array  # a ROW for each sample
     mask_rows: Array  # and for its mask, if there are any
-    mask_values: list[list[int]]
-    mask_colours: list[tuple[int, int]]  # each palette index in use, with each colour that it has
+    mask_values: list[list[tuple[int, int]]]  # each mask's values, with their palette colours
+    contents: Array  # a CONTENT for each item, bad ones too
     bad: dict[int, str]  # an item's position in the task, and the reason
     sums: Sums
     cut_share_total: float
@@ -69,10 +74,8 @@ class Receipt:
     @classmethod
     def decode(cls, data: bytes) -> "Receipt":
         found = json.loads(data)
-        shard = found["shard"] and File(**found["shard"])
-        return cls(
-            **{**found, "shard": shard, **{name: _table(found[name]) for name in _TABLES}, "bad": dict(found["bad"])}
-        )
+        tables = {name: np.array(list(map(tuple, found[name])), dtype) for name, dtype in _TABLES.items()}
+        return cls(**{**found, **tables, "shard": found["shard"] and File(**found["shard"]), "bad": dict(found["bad"])})
 
 
 def run_task(task: Task) -> Receipt:
@@ -82,10 +85,14 @@ def run_task(task: Task) -> Receipt:
     bad: dict[int, str] = {}
     sums = PixelSums(task.recipe)
     facts: list[tuple[int, ...]] = []
-    cut_shares, mask_values, mask_colours = [], [], set[tuple[int, int]]()
+    contents = [_UNREADABLE] * len(task.items)
+    cut_shares, mask_values = [], []
 
     def records() -> Iterator[bytes]:
-        for sample in _samples(task, bad):
+        for position, files, sample in _samples(task, bad):
+            contents[position] = (*files.checksums(), 0)
+            if sample is None:
+                continue
             sums.add(sample.content)
             facts.append((*sample.geometry.canvas, *sample.geometry.source, sample.changes))
             cut_shares.append(sample.geometry.cut_share)
@@ -93,7 +100,6 @@ def run_task(task: Task) -> Receipt:
             if sample.mask is not None:
                 facts.append((*sample.mask.ids.shape, 0, 0, 0))
                 mask_values.append(sample.mask.values)
-                mask_colours.update(sample.mask.colours)
                 yield encode_mask(sample.mask.ids)
 
     draft = receipt_path.with_suffix(f".{os.urandom(8).hex()}.part")
@@ -103,13 +109,13 @@ def run_task(task: Task) -> Receipt:
             draft.replace(task.out / shard.name)
     finally:
         draft.unlink(missing_ok=True)
-    rows = _table([place + fact for place, fact in zip(places, facts, strict=True)])
+    rows = np.array([place + fact for place, fact in zip(places, facts, strict=True)], ROW)
     receipt = Receipt(
         shard=shard if places else None,
         rows=rows[::2] if mask_values else rows,
         mask_rows=rows[1::2] if mask_values else rows[:0],
         mask_values=mask_values,
-        mask_colours=list(mask_colours),
+        contents=np.array(contents, CONTENT),
         bad=bad,
         sums=sums.result(),
         cut_share_total=sum(cut_shares),
@@ -119,30 +125,58 @@ def run_task(task: Task) -> Receipt:
 
 
 def measure_task(task: Task) -> Sums:
-    """The pixel sums alone, with nothing written."""
+    """Returns the pixel sums alone, and writes nothing."""
     sums = PixelSums(task.recipe)
-    for sample in _samples(task, {}):
-        sums.add(sample.content)
+    for _, _, sample in _samples(task, {}):
+        if sample:
+            sums.add(sample.content)
     return sums.result()
 
 
-def _samples(task: Task, bad: dict[int, str]) -> Iterator[Sample]:
+def identify_task(task: Task) -> Array:
+    """Returns each item's CONTENT, and decodes nothing."""
+    contents = []
+    for item in task.items:
+        try:
+            contents.append((*read_item(task.read, item).checksums(), 0))
+        except BadFile:
+            contents.append(_UNREADABLE)
+    return np.array(contents, CONTENT)
+
+
+def identify_by_records_task(task: Task) -> Array:
+    """Returns each item's CONTENT in the terms of a pack without that column: its records, and its source's shape."""
+    contents = np.zeros(len(task.items), CONTENT)
+    for position, files, sample in _samples(task, {}):
+        if sample:
+            # Such a pack has a JPEG that needed no work with its metadata.
+            record = files.image if sample.original else sample.record(task.recipe, task.statistics)
+            height, width = sample.geometry.source
+            mask = checksum(encode_mask(sample.mask.ids)) if sample.mask else 0
+            contents[position] = checksum(record), (height << 32 | width) ^ mask, 0
+    return contents
+
+
+def _samples(task: Task, bad: dict[int, str]) -> Iterator[tuple[int, ItemFiles, Sample | None]]:
+    """Yields the position, files and sample of each item that can be read. A bad item's reason goes into `bad`."""
+    silence_pillow()
     with Guard(task.unfinished, task.number) as guard:
-        for position, (path, size_bytes, _, where, annotation) in enumerate(task.items):
+        for position, item in enumerate(task.items):
+            files, sample = None, None
             try:
-                if position in task.deadly:
+                files = read_item(task.read, item)
+                if position in task.crashing:
                     raise BadFile(f"it crashed its decoder, or kept it busy for over {HANG_SECONDS} s")
-                data = task.read(path, size_bytes, where)
                 guard.begin(position)
-                sample = prepare_item(data, annotation, task.recipe, guard.reserve)
+                sample = prepare_item(files, task.recipe, guard.reserve)
             except BadFile as reason:
                 bad[position] = str(reason)
-                continue
             except Unsupported as need:
-                raise BuildError(f"{path}: {need}") from None
+                raise BuildError(f"{item.path}: {need}") from None
             finally:
                 guard.end()
-            yield sample
+            if files:
+                yield position, files, sample
 
 
 def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
@@ -153,8 +187,10 @@ def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
         whole = not shard or f"{checksum(np.memmap(task.out / shard.name, mode='r')):016x}" == shard.checksum  # type: ignore[arg-type]
     except (FileNotFoundError, ValueError):
         return None
-    return replace(receipt, reused=True) if whole else None
-
-
-def _table(rows: list[tuple[int, ...]]) -> Array:
-    return np.array(list(map(tuple, rows)), ROW)
+    unsure = list(task.shared_stamps)
+    if (
+        whole
+        and (identify_task(replace(task, items=[task.items[i] for i in unsure])) == receipt.contents[unsure]).all()
+    ):
+        return replace(receipt, reused=True)
+    return None

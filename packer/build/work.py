@@ -1,17 +1,21 @@
-"""Hands a list of items to the workers, to be written as shards or only measured."""
+"""Hands a list of items to the workers: to be written as shards, measured or identified."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from packer.build import output
 from packer.build.plan import plan_shards
-from packer.build.task import Receipt, Task, measure_task, run_task
+from packer.build.task import Receipt, Task, identify_by_records_task, identify_task, measure_task, run_task
 from packer.build.workers import Workers
-from packer.console import Progress
+from packer.console import Stages
 from packer.preparation.statistics import Sums
 from packer.sources.source import Item
+from readers.format.header import Header
+from readers.format.index import CONTENT, Array
 from readers.format.recipe import Recipe, Statistics
 
 Result = TypeVar("Result")
@@ -23,42 +27,65 @@ class Work:
     out: Path
     read: Callable[[str, int, Any], bytes]
     recipe: Recipe
+    stages: Stages
+    statistics: Statistics | None = None  # for float16
 
-    def write(
-        self, items: Sequence[Item], statistics: Statistics | None, first_number: int, progress: Progress
-    ) -> list[tuple[range, Receipt]]:
-        """Each shard's run of `items`, and its receipt, in order."""
-        results, done = [], 0
-        progress(done, len(items))
-        for run, receipt in self._run(run_task, items, statistics, first_number):
+    def write(self, items: Sequence[Item], shares_stamp: Array, first_number: int) -> list[tuple[range, Receipt]]:
+        """Returns each shard's run of `items` and its receipt, in order. `shares_stamp` has a bool for each item."""
+
+        def sync(receipt: Receipt) -> None:
             if receipt.shard:
                 output.sync(self.out / receipt.shard.name)  # here, so that no worker waits for the disk
-            results.append((run, receipt))
-            done += len(run)
-            progress(done, len(items))
-        return sorted(results, key=lambda result: result[0].start)
+
+        return self._run(run_task, items, "images", first_number, shares_stamp, sync)
 
     def measure(self, items: Sequence[Item]) -> list[Sums]:
-        return [sums for _, sums in self._run(measure_task, items, None, 0)]
+        return [sums for _, sums in self._run(measure_task, items, "images measured")]
+
+    def identify(self, items: Sequence[Item]) -> Array:
+        """Returns a CONTENT for each item."""
+        return self._contents(identify_task, items)
+
+    def identify_by_records(self, items: Sequence[Item], header: Header) -> Array:
+        """Returns a CONTENT for each item, to compare with a pack that has no such column."""
+        as_packed = replace(self, recipe=header.recipe, statistics=header.statistics)
+        return as_packed._contents(identify_by_records_task, items)
+
+    def _contents(self, function: Callable[[Task], Array], items: Sequence[Item]) -> Array:
+        parts = [contents for _, contents in self._run(function, items, "files compared")]
+        return np.concatenate([np.empty(0, CONTENT), *parts])
 
     def _run(
         self,
         function: Callable[[Task], Result],
         items: Sequence[Item],
-        statistics: Statistics | None,
-        first_number: int,
-    ) -> Iterator[tuple[range, Result]]:
-        runs = dict(enumerate(plan_shards(items, self.recipe) if items else [], first_number))
+        unit: str,
+        first_number: int = 0,
+        shares_stamp: Array | None = None,
+        on_result: Callable[[Result], None] = lambda result: None,
+    ) -> list[tuple[range, Result]]:
+        if not items:
+            return []
+        runs = dict(enumerate(plan_shards(items, self.recipe), first_number))
 
         def task_for(number: int) -> Task:
+            run = slice(runs[number].start, runs[number].stop)
             return Task(
                 number=number,
                 out=self.out.absolute(),
                 read=self.read,
-                items=[(*items[i][:4], items[i].annotation) for i in runs[number]],
+                items=list(items[run]),
                 recipe=self.recipe,
-                statistics=statistics,
+                statistics=self.statistics,
+                shared_stamps=() if shares_stamp is None else tuple(np.flatnonzero(shares_stamp[run]).tolist()),
             )
 
-        for number, result in self.workers.run_all(function, task_for, runs):
-            yield runs[number], result
+        results, done = {}, 0
+        with self.stages.progress(unit) as progress:
+            progress(done, len(items))
+            for number, result in self.workers.run_all(function, task_for, runs):
+                on_result(result)
+                results[number] = result
+                done += len(runs[number])
+                progress(done, len(items))
+        return [(run, results[number]) for number, run in runs.items()]

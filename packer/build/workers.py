@@ -14,13 +14,13 @@ from typing import TypeVar
 
 import joblib
 
-from packer.build.guard import take_trails
+from packer.build.guard import take_crash_markers
 from packer.build.task import Task, measure_task
 from packer.errors import BuildError
 
 Result = TypeVar("Result")
 
-_FRUITLESS_ROUNDS = 4
+_MAX_FAILED_ROUNDS = 4
 _CONNECT_SECONDS = 15
 # Left alone, glibc hands each large image's memory back, and the next image pays a page fault for every 4 kB.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 32 << 20, "MALLOC_TRIM_THRESHOLD_": 128 << 20}
@@ -37,26 +37,26 @@ class Workers:
     def run_all(
         self, function: Callable[[Task], Result], task_for: Callable[[int], Task], numbers: Collection[int]
     ) -> Iterator[tuple[int, Result]]:
-        """Each task's number and result, as they finish. An item that kills a worker twice is marked as deadly."""
-        left, count, fruitless = dict.fromkeys(numbers), self.count, 0
-        deadly: defaultdict[int, frozenset[int]] = defaultdict(frozenset)
+        """Each task's number and result, as they finish. An item that kills a worker twice is marked as crashing."""
+        left, count, failed_rounds = dict.fromkeys(numbers), self.count, 0
+        crashing: defaultdict[int, frozenset[int]] = defaultdict(frozenset)
         while left:
             try:
-                tasks = (replace(task_for(number), deadly=deadly[number]) for number in list(left))
+                tasks = (replace(task_for(number), crashing=crashing[number]) for number in list(left))
                 for number, result in self._run(function, tasks, min(count, len(left))):
                     del left[number]
-                    fruitless = 0
+                    failed_rounds = 0
                     yield number, result
             except self.deaths as error:
-                suspects = {pair for pair in take_trails(task_for(min(left)).unfinished) if pair[0] in left}
-                guilty = [pair for pair in sorted(suspects) if self._dies_alone(task_for(pair[0]), pair[1])]
-                for number, position in guilty:
-                    deadly[number] |= {position}
-                if guilty:
+                suspects = {pair for pair in take_crash_markers(task_for(min(left)).unfinished) if pair[0] in left}
+                confirmed = [pair for pair in sorted(suspects) if self._dies_alone(task_for(pair[0]), pair[1])]
+                for number, position in confirmed:
+                    crashing[number] |= {position}
+                if confirmed:
                     continue
                 # No image's fault, so most likely a lack of memory.
-                count, fruitless = max(1, count // 2) if fruitless else count, fruitless + 1
-                if fruitless == _FRUITLESS_ROUNDS:
+                count, failed_rounds = max(1, count // 2) if failed_rounds else count, failed_rounds + 1
+                if failed_rounds == _MAX_FAILED_ROUNDS:
                     raise BuildError(
                         "Workers keep dying, and no image is to blame. Check that the source is whole and that memory "
                         "is free, then run the command again; finished work is kept."
@@ -67,7 +67,7 @@ class Workers:
         try:
             list(self._run(measure_task, [replace(task, items=[task.items[position]])], 1))
         except self.deaths:
-            return any(number == task.number for number, _ in list(take_trails(task.unfinished)))
+            return any(number == task.number for number, _ in list(take_crash_markers(task.unfinished)))
         return False
 
     def _run(

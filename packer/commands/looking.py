@@ -43,10 +43,10 @@ def verify(pack: Path, quick: bool, deep: bool, source: bool, as_json: bool) -> 
     with failures_as_messages(as_json), console.progress("MB", 10**6) as progress:
         verdict = verify(pack, depth) if quick else verify(pack, depth, progress)
         if source and not verdict.problems:
-            from packer.changes import find_changes
+            from packer.changes import count_changes
             from readers.format.pack import Pack
 
-            verdict = replace(verdict, source_changes=find_changes(Pack(pack)).counts)
+            verdict = replace(verdict, source_changes=count_changes(Pack(pack), console.Stages()))
     print_result(as_json, verify_data(pack, depth, verdict), verify_lines(pack, depth, verdict))
     sys.exit(0 if verdict.ok else 1)
 

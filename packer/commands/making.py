@@ -28,6 +28,19 @@ root_option = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Where the images of a manifest, COCO or YOLO file are. Default: beside it.",
 )
+label_option = click.option(
+    "--label",
+    metavar="COLUMN[:KIND]",
+    multiple=True,
+    callback=options.parse_labels,
+    help=f"A column to use as a label; repeat it for several, or pass --label none. Kinds: {', '.join(LABEL_KINDS)}.",
+)
+classes_option = click.option(
+    "--classes",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=options.parse_classes,
+    help="A file with one class on each line, in the order of their ids.",
+)
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths."
 )
@@ -70,6 +83,7 @@ def choice(values: Any) -> click.Choice[str]:
     "--background", metavar="COLOUR", callback=options.parse_colour, help="Behind transparency. Default: white."
 )
 @click.option("--ignore-icc", is_flag=True, help="Do not convert embedded colour profiles to sRGB.")
+@click.option("--ignore-exif", is_flag=True, help="Do not rotate or mirror images by their EXIF orientation.")
 @click.option(
     "--range",
     type=(float, float),
@@ -87,19 +101,8 @@ def choice(values: Any) -> click.Choice[str]:
     type=click.Path(exists=True, path_type=Path),
     help="Take the recipe, class ids and statistics from this pack. Other options override them.",
 )
-@click.option(
-    "--label",
-    metavar="COLUMN[:KIND]",
-    multiple=True,
-    callback=options.parse_labels,
-    help=f"A column to use as a label; repeat it for several, or pass --label none. Kinds: {', '.join(LABEL_KINDS)}.",
-)
-@click.option(
-    "--classes",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    callback=options.parse_classes,
-    help="A file with one class on each line, in the order of their ids.",
-)
+@label_option
+@classes_option
 @click.option("--numeric-classes", is_flag=True, help="Give class folders named 0, 1, 2, ... those numbers as ids.")
 @click.option(
     "--val-fraction",
@@ -161,10 +164,9 @@ def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
             from packer.build.estimate import estimate
             from packer.summaries.estimate import estimate_lines
 
-            expected = estimate(out, checked)
+            expected = estimate(out, checked, console.Stages())
             return print_result(as_json, {"ok": True, **asdict(expected)}, estimate_lines(expected))
-        with console.progress("images") as progress:
-            summary = build(out, checked, progress)
+        summary = build(out, checked, console.Stages())
     print_result(as_json, build_data(summary), build_lines(summary))
 
 
@@ -173,7 +175,9 @@ def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
 @click.option("--source", type=click.Path(exists=True, path_type=Path), help="The source's new place, if it moved.")
 @root_option
 @click.option("--masks", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The masks' new place.")
-@click.option("--allow-removals", is_flag=True, help="Go on even if over a tenth of the samples would be removed.")
+@label_option
+@classes_option
+@click.option("--allow-removals", is_flag=True, help="Go on even if over a tenth of the samples or labels would go.")
 @click.option("--recompute-stats", is_flag=True, help="Measure the mean and std again. Trained models expect the old.")
 @workers_option
 @scheduler_option
@@ -182,12 +186,13 @@ def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
 def update(pack: Path, as_json: bool, **given: Any) -> None:
     """Bring PACK in line with its source, preparing only what changed.
 
-    Class ids never shift, and the statistics stay. It also rebuilds damaged shards and reclaims dead space.
+    It uses the build's options and checks, but class ids never shift and the statistics stay. It also rebuilds
+    damaged shards and reclaims dead space. Options given here replace the remembered ones.
     """
     from packer import console
     from packer.summaries.build import build_data, build_lines
     from packer.update import UpdateOptions, update
 
-    with failures_as_messages(as_json, resumes=True), console.progress("images") as progress:
-        summary = update(pack, UpdateOptions(**given), progress)
+    with failures_as_messages(as_json, resumes=True):
+        summary = update(pack, UpdateOptions(**given), console.Stages())
     print_result(as_json, build_data(summary), build_lines(summary))

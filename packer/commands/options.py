@@ -12,7 +12,7 @@ from readers.format.recipe import LABEL_KINDS, MAX_SIDE, Recipe
 
 if TYPE_CHECKING:
     from packer.build.run import Options
-    from packer.build.skipped import MaxBad
+    from packer.build.selection import MaxBad
 
 NAMED_STATISTICS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
 
@@ -46,7 +46,7 @@ def parse_channels(context: click.Context, option: click.Parameter, text: str | 
 def parse_max_bad(context: click.Context, option: click.Parameter, text: str | None) -> "MaxBad | None":
     if text is None:
         return None
-    from packer.build.skipped import MaxBad
+    from packer.build.selection import MaxBad
 
     if not re.fullmatch(r"\d+|(100|\d?\d?(\.\d+)?)(?<=\d)\s*%", text.strip()):
         raise click.BadParameter(f"{text!r} is not a count or a percentage, such as 100 or 5%.")
@@ -121,9 +121,8 @@ def join_channel_values(arguments: list[str]) -> list[str]:
 
 def build_options(given: dict[str, Any]) -> "Options":
     """`given` holds None for each option left out. Raises click.UsageError for options that make no sense together."""
-    from packer.build.listing import Selection
     from packer.build.run import Options
-    from packer.build.skipped import MaxBad
+    from packer.build.selection import MaxBad, Selection
     from packer.labels.choose import LabelOptions
     from packer.sources.folder import is_pack
     from readers.format.header import read_header
@@ -150,6 +149,9 @@ def build_options(given: dict[str, Any]) -> "Options":
         raise click.UsageError(
             f"--mode {recipe.mode} has one channel, but --mean, --std, --stats or --like gives three."
         )
+    mask = next((field for field in like.fields if field.kind == "mask"), None) if like else None
+    if mask and given["mask_threshold"] and len(mask.classes) > 2:
+        raise click.UsageError(f"--mask-threshold gives two classes, but the masks of --like have {len(mask.classes)}.")
     return Options(
         recipe=recipe,
         mean=mean and mean * (recipe.channels // len(mean)),
@@ -160,10 +162,13 @@ def build_options(given: dict[str, Any]) -> "Options":
                 classes=given["classes"],
                 numeric_classes=given["numeric_classes"],
                 like=like.fields if like else (),
+                like_palette=like.source.get("mask_palette", ()) if like else (),
                 masks=bool(given["masks"]),
-                ignore_index_given=given["ignore_index"] is not None,
+                ignore_index_given=given["ignore_index"] is not None
+                or bool(like and Selection.recall(like).labels.ignore_index_given),
                 mask_classes=tuple((given["mask_colours"] or {}).values()),
             ),
+            max_bad=MaxBad(0) if given["strict"] else given["max_bad"],
             **{
                 name: given[name]
                 for name in ("source", "val_fraction", "root", "masks", "mask_suffix", "path_column", "split_column")
@@ -173,7 +178,6 @@ def build_options(given: dict[str, Any]) -> "Options":
         scheduler=given["scheduler"],
         workers=given["workers"],
         overwrite=given["overwrite"],
-        max_bad=MaxBad(0) if given["strict"] else given["max_bad"],
     )
 
 
@@ -183,6 +187,8 @@ def _flag(name: str) -> str:
 
 def _recipe(given: dict[str, Any], base: Recipe) -> Recipe:
     chosen = {name: given[name] for name in vars(base) if given.get(name) is not None and given[name] is not False}
+    if "mask_colours" in chosen or "mask_threshold" in chosen:  # each replaces the other, which --like may have given
+        base = replace(base, mask_colours=(), mask_threshold=None)
     recipe = replace(base, **chosen)
     recipe = replace(recipe, mask_colours=tuple(recipe.mask_colours))
     if recipe.mode == "gray16":

@@ -15,6 +15,7 @@ from PIL import Image
 from packer.console import Progress
 from packer.errors import BuildError
 from packer.export.layouts import choose_layout
+from packer.preparation.jpeg import strip_metadata
 from packer.stored import read_pixels
 from readers.format.index import Array
 from readers.format.pack import Pack
@@ -65,14 +66,14 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
 def _write_samples(pack: Pack, directory: Path, paths: list[str], progress: Progress) -> None:
     has_masks, copies = pack.header.has_masks, paths[0].endswith(".jpg")
 
-    def write(path: str, data: memoryview) -> None:
+    def write(path: str, data: bytes | memoryview) -> None:
         with open(os.path.join(directory, path), "xb") as file:
             file.write(data)
 
     def write_run(samples: range) -> None:
         for sample in samples:
             if copies:
-                write(paths[sample], pack.read(sample)[0].data)
+                write(paths[sample], strip_metadata(pack.read(sample)[0].tobytes()))
             else:
                 write(paths[sample], _png(read_pixels(pack, sample)[pack.geometry(sample).window]))
             if has_masks:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from packer.sources.boxes.objects import Objects
-from packer.sources.names import spelling_key
 from readers.format.annotations import BOX
 from readers.format.fields import Field
 from readers.format.geometry import plan_geometry
@@ -24,7 +23,7 @@ class Placed(NamedTuple):
 
 def place_boxes(objects: Sequence[Objects], origins: Array, field: Field, recipe: Recipe) -> Placed:
     """`origins` has the upright shape of each one's image."""
-    ids = {spelling_key(name): i for i, name in enumerate(field.classes)} | {n: i for i, n in enumerate(field.classes)}
+    ids = {name: i for i, name in enumerate(field.classes)}
     rows = [box for entry in objects for box in entry.boxes]
     owner = np.repeat(np.arange(len(objects)), [len(entry.boxes) for entry in objects])
     geometries = [plan_geometry(shape, recipe.size, recipe.fit) for shape in origins[["height", "width"]].tolist()]
@@ -37,7 +36,7 @@ def place_boxes(objects: Sequence[Objects], origins: Array, field: Field, recipe
     corners = (np.array([box[:4] for box in rows]).reshape(-1, 4) * np.where(relative, sides, 1)).clip(0, sides)
     boxes = np.empty(len(rows), BOX)
     boxes["corners"] = (corners * scale + shift).clip(0, canvas)
-    boxes["label"] = [ids.get(box.name) or ids[spelling_key(box.name)] for box in rows]
+    boxes["label"] = [ids[box.name] for box in rows]
     boxes["iscrowd"], boxes["difficult"] = [box.iscrowd for box in rows], [box.difficult for box in rows]
     real, kept = ((c[:, 2:] > c[:, :2]).all(1) for c in (corners, boxes["corners"]))
     bounds = np.cumsum([0, *np.bincount(owner[kept], minlength=len(objects))], dtype="<i8")

@@ -6,7 +6,7 @@ from typing import Any
 
 from packer.errors import BuildError
 from packer.labels import values as cells
-from packer.labels.classes import box_field, class_field, grown
+from packer.labels.classes import ClassList, box_field, class_field
 from packer.sources.columns import find_column, obvious_labels
 from packer.sources.source import Column, Source
 from readers.format.fields import NO_LABEL, Field
@@ -24,7 +24,7 @@ class LabelOptions:
     classes: tuple[str, ...] | None = None  # for the first field that has classes
     numeric_classes: bool = False
     like: tuple[Field, ...] = ()
-    may_grow: bool = False  # whether classes that `like` lacks are added after its own
+    like_palette: tuple[tuple[int, int], ...] = ()  # the palette indices in that pack's masks, with their colours
     masks: bool = False
     ignore_index_given: bool = False
     mask_classes: tuple[str, ...] = ()  # from a colour table
@@ -38,45 +38,35 @@ class LabelOptions:
 class Labels:
     field: Field
     values: list[Any]  # for each item: a class id, a list of ids, a number, a list of numbers, a text or Objects
+    from_cells: bool = False  # whether the classes are just the values that occur in the column
+    fixed_ids: bool = False  # whether the ids were promised: by an option, or by integers that keep their values
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaskLabels(Labels):
     """Its values come from the workers."""
 
-    is_named: bool  # whether the user listed every class
+    named_by: str | None  # the option that lists every class, if any
     ignore_index_given: bool
+    earlier_palette: tuple[tuple[int, int], ...]
 
 
 def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], list[str]]:
-    """The fields with their values, and notes for the user."""
+    """Returns the fields with their values, and notes for the user."""
     chosen: list[Labels] = []
     notes = []
     wanted, likes = _wanted(source, options), [field for field in options.like if field.kind != "mask"]
     for name, kind in wanted.items():
         column = source.columns[name]
-        if all(map(cells.is_missing, column.values)) and not options.like:
+        if all(map(cells.is_missing, column.values)):
             raise BuildError(f"The label column {name!r} is empty. Choose another with --label, or pass --label none.")
         like = next((f for f in likes if f.name == name or len(likes) == len(wanted) == 1), None)
         if like and (like.kind == "boxes") != (column.kind == "boxes"):
             like = None
-        given = None if any(labels.field.classes for labels in chosen) else options.classes
         try:
-            kind = (
-                (column.kind != "boxes" and kind)
-                or column.kind
-                or (like and like.kind)
-                or cells.guess_kind(name, column.values)
-            )
-            if kind in _PLAIN_KINDS:
-                chosen.append(Labels(Field(name, kind), _PLAIN_KINDS[kind](column.values)))
-            elif column.kind == "boxes":
-                chosen.append(Labels(box_field(name, column, given, like, options.may_grow), list(column.values)))
-            else:
-                fixed = given or (like.classes if like else None)
-                if fixed and options.may_grow:
-                    fixed = grown(fixed, kind, column, options.numeric_classes)
-                chosen.append(Labels(*class_field(name, kind, column, fixed, options.numeric_classes)))
+            if column.kind == "boxes" or not kind:
+                kind = column.kind or (like.kind if like else cells.guess_kind(name, column.values))
+            chosen.append(_read_column(name, kind, column, _fixed_classes(options, chosen, like), options))
         except cells.BadValue as error:
             raise BuildError(
                 f"The label {name!r} of {source.items[error.position].path}, "
@@ -84,23 +74,54 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
                 f"Mend it, or choose another kind with --label {name}:KIND."
             ) from None
         notes += _notes(chosen[-1], column, source.kind)
-    if likes and not (chosen or options.columns or options.masks):
+    if options.like and not (chosen or options.columns or options.masks):
+        remedy = "Give class folders or a manifest" if likes else "Pass --masks"
         raise BuildError(
-            f"The pack of --like has the label {likes[0].name!r}, but this source has no labels. "
-            "Give class folders or a manifest, or pass --label none."
+            f"The pack of --like has the label {options.like[0].name!r}, but this source has no labels. "
+            f"{remedy}, or pass --label none."
         )
     if options.masks:
-        like = next((field for field in options.like if field.kind == "mask"), Field("mask", "mask"))
-        given = options.mask_classes or (() if any(labels.field.classes for labels in chosen) else options.classes)
-        if like.name in wanted:
-            raise BuildError(f"The column {like.name!r} cannot be a label beside --masks. Rename it.")
-        field = replace(like, classes=given or like.classes)
-        chosen.append(MaskLabels(field, [], is_named=bool(given), ignore_index_given=options.ignore_index_given))
+        chosen.append(_mask_labels(options, chosen))
     if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
         raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
     if unused := [name for name in source.columns if name not in wanted]:
         notes.append(f"Columns not used, which --label can add: {', '.join(unused)}")
     return chosen, notes
+
+
+def _fixed_classes(options: LabelOptions, chosen: list[Labels], like: Field | None) -> ClassList | None:
+    """Returns the classes that the options give to the field after those already `chosen`."""
+    if options.classes and not any(labels.field.classes for labels in chosen):
+        return ClassList(options.classes, "--classes")
+    return ClassList(like.classes, "--like") if like and like.classes else None
+
+
+def _read_column(name: str, kind: str, column: Column, fixed: ClassList | None, options: LabelOptions) -> Labels:
+    if kind in _PLAIN_KINDS:
+        return Labels(Field(name, kind), _PLAIN_KINDS[kind](column.values))
+    if column.kind == "boxes":
+        return Labels(*box_field(name, column, fixed), fixed_ids=bool(fixed))
+    field, values = class_field(name, kind, column, fixed, options.numeric_classes)
+    from_cells = not fixed and (not column.classes or options.numeric_classes)
+    keeps_values = from_cells and field.classes == tuple(map(str, range(len(field.classes))))
+    return Labels(field, values, from_cells=from_cells, fixed_ids=bool(fixed) or keeps_values)
+
+
+def _mask_labels(options: LabelOptions, chosen: list[Labels]) -> MaskLabels:
+    like = next((field for field in options.like if field.kind == "mask"), None)
+    field = like or Field("mask", "mask")
+    if any(labels.field.name == field.name for labels in chosen):
+        raise BuildError(f"The column {field.name!r} cannot be a label beside --masks. Rename it.")
+    fixed = _fixed_classes(options, chosen, like)
+    if options.mask_classes:  # whose ids are the table's lines, whatever another pack's masks held
+        field, fixed = replace(field, binary=None), ClassList(options.mask_classes, "--mask-colours")
+    return MaskLabels(
+        replace(field, classes=fixed.names if fixed else ()),
+        [],
+        named_by=fixed.option if fixed else None,
+        ignore_index_given=options.ignore_index_given,
+        earlier_palette=options.like_palette,
+    )
 
 
 def _wanted(source: Source, options: LabelOptions) -> dict[str, str | None]:

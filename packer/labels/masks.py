@@ -2,57 +2,92 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packer.errors import BuildError
 from packer.labels.choose import MaskLabels
+from readers.format.annotations import NO_COLOUR
 from readers.format.fields import Field
 
 _WHITE = 255
 
+# The values in one mask's file, ascending, each with its palette colour or NO_COLOUR
+MaskValues = Sequence[Sequence[int]]
 
-def check_masks(
-    labels: MaskLabels, values: Sequence[list[int]], colours: Iterable[Sequence[int]], path: Callable[[int], str]
-) -> None:
-    """Refuses sets whose values could mean two things. `path` gives the image of each of `values`."""
-    odd = [i for i, own in enumerate(values) if set(own) - {0, _WHITE}]
-    plain = sum(own[-1] == _WHITE and len(set(own) - {0}) == 1 for own in values)
-    if 0 < len(odd) < plain and labels.field.binary is None and not labels.ignore_index_given:
-        raise BuildError(
-            f"Most masks hold only 0 and {_WHITE}, but that of {path(odd[0])} holds more ({len(odd):,} in all). "
-            "If they are all black and white, pass --mask-threshold 128. "
-            f"If {_WHITE} marks what to ignore, pass --ignore-index {_WHITE}."
-        )
-    pairs = {(index, colour) for index, colour in colours}
-    indices, uses = Counter(index for index, _ in pairs), Counter(colour for _, colour in pairs)
-    if swapped := [(index, colour) for index, colour in sorted(pairs) if indices[index] > 1 and uses[colour] > 1]:
-        raise BuildError(
-            "The masks' palettes disagree: #{1:06x} is index {0} in some, and another in others. "
-            "Pass --mask-colours FILE to go by their colours.".format(*swapped[0])
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class SettledMasks:
+    field: Field
+    class_ids: list[list[int]]  # those in each mask
+    palette: list[tuple[int, int]]  # each index that has one colour throughout, with that colour
+    notes: list[str]
 
 
 def settle_masks(
-    labels: MaskLabels, values: Sequence[list[int]], ignore_index: int
-) -> tuple[Field, list[list[int]], list[str]]:
-    """The finished field, the classes in each mask, and notes. `values` are those that occur in each, as stored.
+    labels: MaskLabels, masks: Sequence[MaskValues], ignore_index: int, path: Callable[[int], str]
+) -> SettledMasks:
+    """Takes all of a pack's masks, and refuses a set that could mean two things. `path` names a mask's image."""
+    values = [[value for value, _ in mask] for mask in masks]
+    palette = _palette(labels, ((index, colour) for mask in masks for index, colour in mask if colour != NO_COLOUR))
+    binary = _are_binary(labels, values, path)
+    notes = []
+    if binary:
+        notes.append(f"The masks hold only 0 and {_WHITE}, so they are binary, and {_WHITE} becomes 1.")
+        class_ids = [[value & 1 for value in own] for own in values]
+    else:
+        if ignoring := sum(ignore_index in own for own in values):
+            notes.append(
+                f"Masks that hold {ignore_index}, which is ignored: {ignoring:,}. If it is a class, set --ignore-index."
+            )
+        class_ids = [[value for value in own if value != ignore_index] for own in values]
+    known = labels.field.classes
+    count = max(2 if binary else 1, 1 + max(set().union(*class_ids), default=0))
+    if labels.named_by and count > len(known) > 1:
+        raise BuildError(f"The masks hold the id {count - 1}, but {labels.named_by} names only 0 to {len(known) - 1}.")
+    field = replace(labels.field, classes=(*known, *map(str, range(len(known), count))), binary=binary)
+    return SettledMasks(field=field, class_ids=class_ids, palette=palette, notes=notes)
 
-    The field's `binary` is None unless an earlier pack has decided it.
-    """
-    field = labels.field
-    found = set().union(*values)
-    others = sorted(found - {0, _WHITE})
-    if field.binary and others:
-        raise BuildError(f"The pack's masks are binary, but a new one holds {others[0]}. Mend it, or build a new pack.")
-    binary = not others and _WHITE in found if field.binary is None else field.binary
-    notes = [f"The masks hold only 0 and {_WHITE}, so they are binary, and {_WHITE} becomes 1."] * binary
-    if not binary and (ignoring := sum(ignore_index in own for own in values)):
-        notes.append(
-            f"Masks that hold {ignore_index}, which is ignored: {ignoring:,}. If it is a class, set --ignore-index."
+
+def _are_binary(labels: MaskLabels, values: Sequence[list[int]], path: Callable[[int], str]) -> bool:
+    """Whether 255 stands for class 1. The field's `binary` is what it meant in an earlier pack, or None."""
+    with_ids = [i for i, own in enumerate(values) if set(own) - {0, _WHITE}]
+    black_and_white = [i for i, own in enumerate(values) if own in ([_WHITE], [0, _WHITE])]
+    was_binary = labels.field.binary
+    if was_binary and with_ids and (black_and_white or any(values[i][-1] > 1 for i in with_ids)):
+        value = min(set(values[with_ids[0]]) - {0, _WHITE})
+        raise BuildError(
+            f"The pack's masks are binary, but a new one holds {value}: that of {path(with_ids[0])}. Mend it."
         )
-    ids = [[value & 1 for value in own] if binary else [v for v in own if v != ignore_index] for own in values]
-    count = max(1 + binary, 1 + max(set().union(*ids), default=0))
-    if labels.is_named and count > len(field.classes) > 1:
-        raise BuildError(f"The masks hold the id {count - 1}, but --classes names only 0 to {len(field.classes) - 1}.")
-    classes = (*field.classes, *map(str, range(len(field.classes), count)))
-    return replace(field, classes=classes, binary=binary), ids, notes
+    if not black_and_white:
+        return False
+    to_ignore = f"If {_WHITE} marks what to ignore, build with --ignore-index {_WHITE}."
+    if with_ids:
+        marks_void = any(values[i][-1] == _WHITE for i in with_ids) and len(with_ids) >= len(black_and_white)
+        if not (marks_void or labels.ignore_index_given):
+            raise BuildError(
+                f"The mask of {path(black_and_white[0])} holds only 0 and {_WHITE} ({len(black_and_white):,} in all), "
+                f"but that of {path(with_ids[0])} holds other values ({len(with_ids):,} in all). If they are all black "
+                f"and white, build with --mask-threshold {128 if values[with_ids[0]][-1] > 1 else 1}. {to_ignore}"
+            )
+        return False
+    if was_binary is False and len(labels.field.classes) > 1:
+        if not labels.ignore_index_given:
+            raise BuildError(
+                f"The pack's masks hold class ids, but these, such as that of {path(black_and_white[0])}, hold only 0 "
+                f"and {_WHITE}. If {_WHITE} is class 1, build with --mask-threshold 1. {to_ignore}"
+            )
+        return False
+    return True
+
+
+def _palette(labels: MaskLabels, found: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Refuses palettes that give one colour two indices, also against those of an earlier pack."""
+    pairs = sorted({*found, *((index, colour) for index, colour in labels.earlier_palette)})
+    colours_of, indices_of = Counter(index for index, _ in pairs), Counter(colour for _, colour in pairs)
+    for index, colour in pairs:
+        if indices_of[colour] > 1 and colours_of[index] > 1:
+            raise BuildError(
+                f"The masks' palettes disagree: #{colour:06x} is index {index} in some, and another in others. "
+                "Build with --mask-colours FILE to go by their colours."
+            )
+    return [(index, colour) for index, colour in pairs if colours_of[index] == 1]

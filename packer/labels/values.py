@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 from packer.sources.columns import TEXT_NAMES
@@ -13,6 +14,7 @@ _INTEGER = re.compile(r"[+-]?\d{1,18}([.,]0{1,2})?")
 # Loose on purpose: a column that looks like numbers must be read as numbers or refused, never taken for class names.
 _NUMBER = re.compile(r"[-+(]?(\d[\d.,']*|[.,]\d+)([eE][+-]?\d+)?[-%)]?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NUMBER_TYPES = (int, float, Decimal)
 _NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none"})
 
 
@@ -76,7 +78,8 @@ def name_lists(values: Sequence[Any]) -> list[list[str]]:
 
 def numbers(values: Sequence[Any]) -> list[float]:
     """The column as a whole tells whether a comma is its decimal mark. 1,234 alone does not, and is refused."""
-    cells = ["nan" if is_missing(value) else _plain(str(value)) for value in values]
+    # JSON and Parquet have real numbers, which say nothing of how the text cells beside them are written.
+    cells = ["nan" if is_missing(value) or type(value) in _NUMBER_TYPES else _plain(str(value)) for value in values]
     marks = {re.findall("[.,]", cell)[-1] for cell in cells if re.search("[.,]", cell) and not _is_grouped(cell)}
     decimal = marks.pop() if len(marks) == 1 else None
     if not marks and any(map(str.isdecimal, cells)):  # 800 beside 1.200
@@ -87,6 +90,8 @@ def numbers(values: Sequence[Any]) -> list[float]:
     grouped = re.compile(rf"[+-]?[1-9]\d{{0,2}}([ '{grouping}]\d{{3}})+(\{decimal or '.'}\d*)?")
 
     def read(position: int, cell: str) -> float:
+        if type(values[position]) in _NUMBER_TYPES:
+            return _number(position, values[position])
         cell = re.sub(f"[ '{grouping}]", "", cell) if grouped.fullmatch(cell) else cell
         return math.nan if cell.lower() in _NO_NUMBER else _number(position, cell.replace(decimal or ".", "."))
 
@@ -131,10 +136,10 @@ def _entries(value: Any, separator: str | None) -> list[str]:
     return [double or single for double, single in quoted] or text[1:-1].split(separator)
 
 
-def _number(position: int, value: str) -> float:
+def _number(position: int, value: str | float) -> float:
     try:
         if math.isinf(number := float(value)):
             raise ValueError
-    except ValueError:
+    except (ValueError, OverflowError):
         raise BadValue(position, "is not a plain number, such as 1234.5") from None
     return number

@@ -1,9 +1,6 @@
 """An item's bytes to 8-bit RGB pixels: libjpeg-turbo for ordinary JPEGs, Pillow for all else."""
 
-import io
 import re
-import struct
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,28 +10,16 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from packer.errors import BadFile, Unsupported
 from packer.preparation.colour import rescale, to_gray16, to_rgb
+from packer.preparation.jpeg import read_metadata
+from packer.preparation.pillow import MALFORMED, open_image, read_image
 from readers.format.codecs import decode_reduced
 from readers.format.geometry import TURNS, Geometry, Size, plan_geometry
 from readers.format.index import Array
 from readers.format.recipe import Recipe
 
-_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
 # Pillow stretches 2- and 4-bit grey to 8 bits, but not the value that is marked transparent.
 _GREY_STEPS = {"L;2": 85, "L;4": 17}
 _END_OF_IMAGE = b"\xff\xd9"
-# What Pillow's parsers raise on malformed bytes. They read from memory, so an OSError is never the disk's.
-MALFORMED = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    EOFError,
-    struct.error,
-    TypeError,
-    LookupError,
-    ArithmeticError,
-    RuntimeError,
-)
-
 
 # Called with the number of pixels that are about to be held in memory. It may wait.
 Reserve = Callable[[int], None]
@@ -64,7 +49,8 @@ def _decode_jpeg(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded | Non
         return None
     if space in ("CMYK", "YCCK"):
         return None
-    baseline, orientation, profile = _jpeg_metadata(data)
+    baseline, exif, profile = read_metadata(data)
+    orientation = _orientation(exif, recipe) if exif else 1
     geometry = _geometry((height, width), orientation, recipe)
     # Decoding at a smaller scale is a rougher filter than ours, so leave a factor of two to the resize.
     shrink = geometry.shrink
@@ -85,35 +71,17 @@ def _decode_jpeg(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded | Non
     return Decoded(pixels, geometry, orientation, profile, reduction, plain_jpeg=baseline and space == "YCbCr")
 
 
-def _jpeg_metadata(data: bytes) -> tuple[bool, int, bytes | None]:
-    """Whether it is baseline, its orientation and its profile. Pillow's parser would double a thumbnail's cost."""
-    baseline, orientation, chunks = False, 0, []
-    position, last = 2, len(data) - 4
-    while position < last and data[position] == 0xFF and (marker := data[position + 1]) != 0xDA:
-        if marker == 0xFF:  # a fill byte
-            position += 1
-            continue
-        start = position + 4
-        position += data[position + 2] * 256 + data[position + 3] + 2
-        if marker < 0xE1:
-            baseline = baseline or marker == 0xC0
-        elif marker == 0xE1 and not orientation and data.startswith(b"Exif\0\0", start):
-            orientation = _orientation(data[start:position])
-        elif marker == 0xE2 and data.startswith(b"ICC_PROFILE\0", start):
-            chunks.append(data[start + 12 : position])  # a sequence number, a count, then its part
-    return baseline, orientation or 1, b"".join(chunk[2:] for chunk in sorted(chunks)) or None
-
-
-def _orientation(holder: bytes | Image.Image) -> int:
-    """From an EXIF block or an image. Broken metadata never costs a good image."""
+def _orientation(holder: bytes | Image.Image, recipe: Recipe) -> int:
+    """Reads the EXIF orientation from an EXIF block or an image. Broken metadata never costs a good image."""
+    if recipe.ignore_exif:
+        return 1
     try:
-        with warnings.catch_warnings(action="ignore"):
-            if isinstance(holder, bytes):
-                exif = Image.Exif()
-                exif.load(holder)
-            else:
-                exif = holder.getexif()
-            orientation = exif.get(ExifTags.Base.Orientation)
+        if isinstance(holder, bytes):
+            exif = Image.Exif()
+            exif.load(holder)
+        else:
+            exif = holder.getexif()
+        orientation = exif.get(ExifTags.Base.Orientation)
     except MALFORMED:
         return 1
     return orientation if orientation in TURNS else 1
@@ -121,47 +89,33 @@ def _orientation(holder: bytes | Image.Image) -> int:
 
 def _decode_any(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            warnings.filterwarnings("error", ".* support not installed")
-            image = open_image(data)
-            _check_pixel_count(image.height, image.width, recipe)
-            reserve(image.height * image.width)
-            layout = str(image.tile[0].args) if image.tile else ""
-            deep_colour = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", layout) is not None
-            if layout in _GREY_STEPS and image.info.get("transparency", 255) < 16:
-                image.info["transparency"] *= _GREY_STEPS[layout]
-            image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
-            orientation = _orientation(image)
-            if recipe.mode == "gray16" and image.mode.startswith(("I", "F")):
-                return Decoded(
-                    to_gray16(image, recipe), _geometry(image.size[::-1], orientation, recipe), orientation, None
-                )
-            if deep_colour:
-                _rescale_deep_colour(image, data, recipe)
-            rgb, profile, converted, flattened = to_rgb(image, recipe)
+        return read_image(data, lambda image: _decode_opened(image, data, recipe, reserve))
     except UnidentifiedImageError:
         raise BadFile(_what_it_is(data)) from None
-    except (UserWarning, *MALFORMED) as error:
-        if str(error).endswith(("support not installed", "not available")):
+    except MALFORMED as error:
+        if str(error).endswith("not available"):
             raise Unsupported(f"This Pillow was built without its format: {error}.") from None
         raise BadFile(f"the image is truncated or corrupt ({error})") from None
-    geometry = _geometry((rgb.height, rgb.width), orientation, recipe)
+
+
+def _decode_opened(image: ImageFile.ImageFile, data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
+    _check_pixel_count(image.height, image.width, recipe)
+    reserve(image.height * image.width)
+    layout = str(image.tile[0].args) if image.tile else ""
+    deep_colour = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", layout) is not None
+    if layout in _GREY_STEPS and image.info.get("transparency", 255) < 16:
+        image.info["transparency"] *= _GREY_STEPS[layout]
+    image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
+    orientation = _orientation(image, recipe)
+    geometry = _geometry((image.height, image.width), orientation, recipe)
+    if recipe.mode == "gray16" and image.mode.startswith(("I", "F")):
+        return Decoded(to_gray16(image, recipe), geometry, orientation, None)
+    if deep_colour:
+        _rescale_deep_colour(image, data, recipe)
+    rgb, profile, converted, flattened = to_rgb(image, recipe)
     return Decoded(
         np.asarray(rgb), geometry, orientation, profile, converted=converted or deep_colour, flattened=flattened
     )
-
-
-def open_image(data: bytes) -> ImageFile.ImageFile:
-    """Only as a format that holds pictures: some of Pillow's others start outside programs."""
-    if re.match(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", data, re.DOTALL) and b"avif" not in data[:40]:
-        try:
-            from pillow_heif import register_heif_opener
-        except ModuleNotFoundError:
-            raise Unsupported("reading HEIC needs the `heif` extra: in the clone, pip install '.[heif]'") from None
-        register_heif_opener(decode_threads=1)
-    Image.MAX_IMAGE_PIXELS = None  # callers have their own limit
-    Image.init()
-    return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
 def _rescale_deep_colour(image: Image.Image, data: bytes, recipe: Recipe) -> None:

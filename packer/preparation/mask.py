@@ -1,6 +1,5 @@
 """A mask file's bytes to class ids that lie on its image's stored pixels."""
 
-import warnings
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,7 +7,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from packer.errors import BadFile, Unsupported
-from packer.preparation.decode import MALFORMED, open_image
+from packer.preparation.pillow import MALFORMED, read_image
+from readers.format.annotations import NO_COLOUR
 from readers.format.geometry import Geometry
 from readers.format.index import Array
 from readers.format.recipe import Recipe
@@ -19,8 +19,7 @@ _SOFT_EDGE_LEVELS = 16
 
 class Mask(NamedTuple):
     ids: Array  # in the shape of its image's content
-    values: list[int]  # those that occur
-    colours: list[tuple[int, int]]  # each of them with its colour, if they are a palette's indices
+    values: list[tuple[int, int]]  # each value that occurs, ascending, with its palette colour or NO_COLOUR
 
 
 def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> Mask:
@@ -40,7 +39,7 @@ def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> Mask:
     if image.mode != "P" and not by_colour and len(present) > _SOFT_EDGE_LEVELS and fades_to_white:
         raise BadFile(f"its mask has soft edges, which would become {len(present)} classes. {_THRESHOLD}")
     palette = _palette(image)
-    return Mask(ids, present.tolist(), [(i, palette[i]) for i in present.tolist() if i in palette])
+    return Mask(ids, [(value, palette.get(value, NO_COLOUR)) for value in present.tolist()])
 
 
 def _palette(image: Image.Image) -> dict[int, int]:
@@ -49,13 +48,17 @@ def _palette(image: Image.Image) -> dict[int, int]:
 
 
 def _open(data: bytes, geometry: Geometry, recipe: Recipe) -> Image.Image:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            image = open_image(data)
-            if image.format in ("JPEG", "MPO") and not recipe.mask_threshold:
-                raise BadFile(f"its mask is a JPEG, whose compression changes class ids. {_THRESHOLD}")
-            if sorted(image.size) == sorted(geometry.source):  # else it is not worth decoding
+    def load(image: Image.Image) -> Image.Image:
+        if image.format in ("JPEG", "MPO") and not recipe.mask_threshold:
+            raise BadFile(f"its mask is a JPEG, whose compression changes class ids. {_THRESHOLD}")
+        if sorted(image.size) == sorted(geometry.source):  # else it is not worth decoding
+            image.load()
+            if not recipe.ignore_exif:
                 ImageOps.exif_transpose(image, in_place=True)
+        return image
+
+    try:
+        image = read_image(data, load)
     except UnidentifiedImageError:
         raise BadFile("its mask is not an image in a known format") from None
     except MALFORMED as error:
@@ -66,7 +69,9 @@ def _open(data: bytes, geometry: Geometry, recipe: Recipe) -> Image.Image:
 
 def check_shape(what: str, shape: tuple[int, int], geometry: Geometry) -> None:
     if shape != geometry.source:
-        turned = ", so it was made for the image on its side" if shape[::-1] == geometry.source else ""
+        turned = ""
+        if shape[::-1] == geometry.source:
+            turned = ", so it was made for the image on its side; see --ignore-exif"
         raise BadFile("its {} {}x{}, but the upright image is {}x{}{}".format(what, *shape, *geometry.source, turned))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from packer.errors import BadFile
 from packer.preparation.colour import apply_profile, to_mode
 from packer.preparation.decode import Decoded, Reserve, decode
+from packer.preparation.jpeg import strip_metadata
 from packer.preparation.mask import Mask
 from readers.format import codecs
 from readers.format.geometry import TURNS, Geometry
@@ -23,7 +24,8 @@ class Sample(NamedTuple):
     content: Array  # [H, W, C], without padding
     geometry: Geometry
     changes: int
-    original: bytes | None  # the item's own bytes, if they are the record
+    original: bytes | None  # the item's own JPEG without its metadata, if that is the record
+    orientation: int = 1
     mask: Mask | None = None
 
     def pixels(self) -> Array:
@@ -56,8 +58,8 @@ def prepare_sample(data: bytes, recipe: Recipe, reserve: Reserve = lambda pixels
     )
     needs_no_work = untouched and not changes and geometry.canvas == geometry.source
     if needs_no_work and decoded.plain_jpeg and recipe.keep_jpeg and (recipe.codec, recipe.mode) == ("jpeg", "rgb"):
-        return Sample(content, geometry, Change.KEPT, data)
-    return Sample(content, geometry, changes, None)
+        return Sample(content, geometry, Change.KEPT, strip_metadata(data))
+    return Sample(content, geometry, changes, None, decoded.orientation)
 
 
 def _resize(decoded: Decoded, recipe: Recipe) -> Array:

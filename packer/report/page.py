@@ -1,6 +1,7 @@
 """Gathers the report's content, and fills page.html with it. The template escapes every value."""
 
-from pathlib import Path
+import re
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import jinja2
@@ -21,6 +22,7 @@ from readers.format.recipe import SPATIAL_KINDS
 _GROUPS_SHOWN, _BAD_FILES_SHOWN, _BARS, _SIZE_BINS = 12, 200, 40, 24
 _FEW_PICTURES, _LARGE_SIDE, _SMALL_SIDE, _OVERLAID_SIDE = 400, 176, 80, 384
 _TEXT_CHARACTERS = 200
+_ABSOLUTE_FOLDERS = re.compile(r"(?<=\s)(/|[A-Za-z]:\\|\\\\)(.*[/\\])?")
 _MARK = b'<meta name="generator" content="lmdb-packer">'
 
 
@@ -53,7 +55,11 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
         finalize=lambda value: printable(value[: 2 * _TEXT_CHARACTERS]) if type(value) is str else value,
     )
     environment.filters.update(counted=counted, size=size_text, examples=examples, number="{:,}".format)
-    source = {**facts["source"], "path": Path(facts["source"]["path"]).name}  # a report gets passed around
+    source = {**facts["source"], "path": Path(facts["source"]["path"]).name}
+    facts["bad_files"] = [
+        {"path": _shareable(entry["path"]), "reason": _ABSOLUTE_FOLDERS.sub("", entry["reason"])}
+        for entry in facts["bad_files"]
+    ]
     with_classes = [field for field in facts["labels"] if field.get("classes")]
     page = environment.get_template("page.html").render(
         name=pack.root.resolve().name,
@@ -70,10 +76,19 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
         is_crowded=is_crowded,
         is_spatial=is_spatial,
         pictures=thumbnails.addresses,
-        sample_text=lambda sample: sample_text(findings.samples, sample),
+        sample_text=lambda sample: sample_text(findings.samples, sample).replace(
+            pack.path(sample), _shareable(pack.path(sample)), 1
+        ),
         caption=lambda sample: _caption(pack, sample),
     )
     return output.write_bytes(page.encode())
+
+
+def _shareable(path: str) -> str:
+    """A report gets passed around, so a path that leads out of the source shows only its file's name."""
+    if PureWindowsPath(path).anchor or path.startswith("../"):
+        return f".../{PureWindowsPath(path).name}"
+    return path
 
 
 def _caption(pack: Pack, sample: int) -> str:

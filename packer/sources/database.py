@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,32 +11,36 @@ import lmdb
 
 from packer.errors import BadFile, BuildError
 from packer.sources.names import starts_as_image
-from packer.sources.source import Column, Item, Request, Source, kept_open
+from packer.sources.source import Column, Item, Request, Source
 
 _STYLEGAN_KEY = re.compile(r"(\d+)-\d+")
 # Keys that describe the database, or that go with an image
 _NO_IMAGE_KEY = re.compile(rb"length|num[-_]samples|__\w+__|.*\.meta")
+# py-lmdb opens a file only once in a process, so all of a worker's threads share the database that it last read.
+_opened: dict[tuple[str, int], lmdb.Environment] = {}
+_reading = threading.Lock()
 
 
 def open_database(request: Request, path: Path) -> Source:
     """`path` is the data file."""
     key = str(path.resolve()), (stamp := path.stat().st_mtime_ns)
     columns, notes = {}, []
-    with kept_open(_open, *key).begin(buffers=True) as transaction:
+    _close()
+    with _open(key[0]) as database, database.begin(buffers=True) as transaction:
+        has_length = transaction.get(b"length") is not None
         count = bytes(transaction.get(b"num-samples", b"")).strip()
         if count.isdigit() and transaction.get(b"image-000000001") is not None:
             numbers = range(1, min(int(count), 2 * transaction.stat()["entries"]) + 1)
             sizes = {name: len(transaction.get(name, b"")) for name in (b"image-%09d" % i for i in numbers)}
             columns["label"] = Column([_text(path, transaction, b"label-%09d" % i) for i in numbers], "text")
         else:
-            sizes = _plain_images(path, transaction)
+            sizes = _plain_images(path, transaction, request)
     items = [Item(name.decode("utf-8", "backslashreplace"), size, stamp, name) for name, size in sizes.items()]
     if all(_STYLEGAN_KEY.fullmatch(item.path) for item in items):
         sides = {item.path.partition("-")[0] for item in items}
-        with kept_open(_open, *key).begin() as transaction:
-            if len(sides) > 1 and transaction.get(b"length"):
-                items = [item for item in items if item.path.startswith(f"{max(sides, key=int)}-")]
-                notes.append(f"Each image is stored at {len(sides)} sizes. Took the largest, {max(sides, key=int)}.")
+        if len(sides) > 1 and has_length:
+            items = [item for item in items if item.path.startswith(f"{max(sides, key=int)}-")]
+            notes.append(f"Each image is stored at {len(sides)} sizes. Took the largest, {max(sides, key=int)}.")
     return Source(
         kind="lmdb", items=items, columns=columns, labels=tuple(columns), read=partial(_read, key), notes=notes
     )
@@ -43,7 +48,7 @@ def open_database(request: Request, path: Path) -> Source:
 
 def _open(path: str) -> lmdb.Environment:
     try:
-        database = lmdb.open(path, subdir=False, readonly=True, lock=False)
+        database = lmdb.open(os.fsencode(path), subdir=False, readonly=True, lock=False)
     except lmdb.Error as error:
         raise BuildError(f"{path} does not open as an LMDB ({error}).") from None
     if os.path.getsize(path) < (database.info()["last_pgno"] + 1) * database.stat()["psize"]:
@@ -59,9 +64,10 @@ def _text(path: Path, transaction: Any, key: bytes) -> str:
         raise BuildError(f"In {path}, {key.decode()} is missing or is not UTF-8 text.") from None
 
 
-def _plain_images(path: Path, transaction: Any) -> dict[bytes, int]:
+def _plain_images(path: Path, transaction: Any, request: Request) -> dict[bytes, int]:
     sizes, images = {}, 0
     for key, value in transaction.cursor():
+        request.on_listed(1)
         is_image = starts_as_image(value)
         images += is_image
         if is_image or not _NO_IMAGE_KEY.fullmatch(key):
@@ -77,7 +83,17 @@ def _plain_images(path: Path, transaction: Any) -> dict[bytes, int]:
 
 
 def _read(key: tuple[str, int], path: str, size_bytes: int, name: bytes) -> bytes:
-    with kept_open(_open, *key).begin() as transaction:
-        if (data := transaction.get(name)) is None:
-            raise BadFile("the key is missing")
-        return data
+    with _reading:
+        if key not in _opened:
+            _close()
+            _opened[key] = _open(key[0])
+        with _opened[key].begin() as transaction:
+            data = transaction.get(name)
+    if data is None:
+        raise BadFile("the key is missing")
+    return data
+
+
+def _close() -> None:
+    while _opened:
+        _opened.popitem()[1].close()

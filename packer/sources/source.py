@@ -15,6 +15,8 @@ class Annotation(NamedTuple):
     mask: tuple[str, int] | None = None  # its file, and that file's size
     shape: tuple[int, int] | None = None  # the height and width that the boxes were drawn on
     problem: str | None = None  # which makes the item a bad file
+    image_stamp: int = 0  # the two files' own stamps, which `Item.annotated` fills in
+    mask_stamp: int = 0
 
 
 class Item(NamedTuple):
@@ -28,6 +30,8 @@ class Item(NamedTuple):
     def annotated(self, annotation: Annotation, mask_stamp: int = 0) -> "Item":
         """The stamp covers the annotation, so that an update prepares the item again when that changes."""
         facts = self.stamp, mask_stamp, annotation.mask and annotation.mask[1], annotation.shape, annotation.problem
+        image_stamp = self.annotation.image_stamp if self.annotation else self.stamp
+        annotation = annotation._replace(image_stamp=image_stamp, mask_stamp=mask_stamp)
         return self._replace(annotation=annotation, stamp=checksum(ascii(facts).encode()) >> 1)
 
 

@@ -1,5 +1,6 @@
 """What a build or an update did."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,10 +10,10 @@ from packer.console import channels_text, counted, counts_text, labelled, shorte
 from packer.sources.splits import is_training
 
 if TYPE_CHECKING:
-    from packer.build.run import Summary
+    from packer.build.summary import Summary
 
 _CHANGES = {
-    "kept": "stored byte for byte",
+    "kept": "stored without re-encoding",
     "turned": "turned upright",
     "converted": "converted to 8-bit sRGB",
     "flattened": "with transparency flattened",
@@ -40,9 +41,11 @@ def build_data(summary: "Summary") -> dict[str, Any]:
         "pack_bytes": sum(file.size_bytes for file in header.files),
         "shards": len(header.shards),
         "changes": summary.changes,
+        "ambiguous_orientation": summary.ambiguous_orientation,
+        "shared_between_splits": summary.shared_between_splits,
         "cut_share": summary.cut_share,
         "updated": summary.updated,
-        "notes": summary.notes,
+        "notes": summary.notes + _warnings(summary),
         "seconds": round(summary.seconds, 3),
         "python": f"dataset = readers.LMDBDataset({str(summary.out)!r}{split}{normalize})",
     }
@@ -69,7 +72,8 @@ def build_lines(summary: "Summary") -> list[str]:
     lines = [f"{done} in {summary.seconds:.1f} s."]
     lines += labelled(rows)
     lines += bad_lines(summary.bad, summary.out / summary.header.skipped.name)
-    lines += summary.notes
+    lines += data["notes"]
+    lines += shortened(summary.ambiguous_orientation)
     if summary.cut_share > 0:
         lines.append(
             f"--fit crop cut off {summary.cut_share:.0%} of the average picture. "
@@ -78,6 +82,21 @@ def build_lines(summary: "Summary") -> list[str]:
     if not summary.one_shape:
         lines.append("Samples differ in shape: to batch them, give a transform that crops, such as RandomResizedCrop.")
     return [*lines, "Open it with:", "  import readers", f"  {data['python']}"]
+
+
+def _warnings(summary: "Summary") -> list[str]:
+    notes = []
+    if summary.shared_between_splits:
+        notes.append(
+            f"Samples whose identical image is in another split too: {summary.shared_between_splits:,}. That leaks "
+            f"between the splits. `packer audit {shlex.quote(str(summary.out))}` lists them."
+        )
+    if summary.ambiguous_orientation:
+        notes.append(
+            "Images that were rotated or mirrored by their EXIF orientation, and whose masks or boxes may have been "
+            f"drawn before that: {len(summary.ambiguous_orientation):,}. Check them, and if so, pass --ignore-exif."
+        )
+    return notes
 
 
 def bad_data(bad: Sequence[tuple[str, str]]) -> list[dict[str, str]]:

@@ -79,6 +79,6 @@ def _recipe(recipe: dict[str, Any]) -> str:
         "background": min(recipe["background"]) < 255 and ",".join(map(str, recipe["background"])),
         "range": recipe["range"] and "{:g} {:g}".format(*recipe["range"]),
     }
-    return (
-        " ".join(f"--{name} {value}" for name, value in shown.items() if value) + " --ignore-icc" * recipe["ignore_icc"]
-    )
+    options = [f"--{name} {value}" for name, value in shown.items() if value]
+    options += [f"--{name.replace('_', '-')}" for name in ("ignore_icc", "ignore_exif") if recipe[name]]
+    return " ".join(options)

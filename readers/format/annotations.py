@@ -7,6 +7,9 @@ from readers.format.index import Array
 BACKGROUND = "__background__"
 # `corners` are x1, y1, x2, y2 in pixels of the stored image.
 BOX = np.dtype([("corners", "<f4", 4), ("label", "<u4"), ("iscrowd", "u1"), ("difficult", "u1")])
+# A value that a mask's file holds, and its colour as 0xRRGGBB if the file has a palette
+MASK_VALUE = np.dtype([("value", "<u2"), ("colour", "<i4")])
+NO_COLOUR = -1
 _LONGEST_RUN = 255
 
 

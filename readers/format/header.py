@@ -13,7 +13,7 @@ from readers.format.recipe import SPATIAL_KINDS, Recipe, Statistics
 HEADER_NAME = "header.json"
 UNFINISHED_NAME = "packer-unfinished"
 FORMAT = "lmdb-packer"
-VERSION = 1
+VERSION = 2  # the highest that this release reads
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,11 @@ class Header:
             raise ValueError("its numbers of shards and samples are absurd")
 
     @property
+    def version(self) -> int:
+        """The lowest format version that can hold this pack, so that earlier releases open what they can."""
+        return 2 if self.recipe.ignore_exif else 1
+
+    @property
     def samples(self) -> int:
         return sum(split.samples for split in self.splits)
 
@@ -66,8 +71,10 @@ class Header:
         return [self.skipped, *self.index.values(), *self.shards]
 
     def encode(self) -> bytes:
-        document = json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1)
-        body = document.removeprefix("{\n").encode() + b"\n"
+        document: dict[str, Any] = {"format": FORMAT, "version": self.version, **asdict(self)}
+        if self.version == 1:
+            del document["recipe"]["ignore_exif"]
+        body = json.dumps(document, indent=1).removeprefix("{\n").encode() + b"\n"
         return _first_line(body) + body
 
     @classmethod
@@ -105,7 +112,7 @@ def read_header(root: Path) -> Header:
         raise PackError(
             f"{root} has format version {version}, but this release reads up to {VERSION}. Upgrade lmdb-packer."
         ) from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise PackError(f"{path} is damaged ({error}). {RESTORE}") from None
 
 

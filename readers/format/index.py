@@ -3,7 +3,6 @@
 import enum
 import io
 import mmap
-import os
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,9 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from readers.format.files import File, checksum
+from readers.format.files import File
 
 Array = NDArray[Any]
+
+_MAPPED_BYTES = 1 << 20
 
 # Where a record is: `key` finds it through LMDB, `offset` and `length` without.
 RECORD = np.dtype(
@@ -33,6 +34,10 @@ RECORD = np.dtype(
 # What a sample was made from. Height and width are the upright source's.
 ORIGIN = np.dtype([("size_bytes", "<u8"), ("stamp", "<i8"), ("height", "<u4"), ("width", "<u4"), ("changes", "<u2")])
 
+# Checksums of the image's file and of its annotation, or 0 if they could not be read. `ambiguous` is 1 if a different
+# file had the same size and stamp, which then do not identify it.
+CONTENT = np.dtype([("image", "<u8"), ("annotation", "<u8"), ("ambiguous", "u1")])
+
 
 class Change(enum.IntEnum):
     """The bits of ORIGIN's `changes`."""
@@ -42,6 +47,7 @@ class Change(enum.IntEnum):
     CONVERTED = 4
     FLATTENED = 8
     ENLARGED = 16
+    AMBIGUOUS_ORIENTATION = 32  # it was turned, and its mask or boxes fit the unturned image too
 
 
 @dataclass(frozen=True)
@@ -79,16 +85,23 @@ def encode_column(column: Array) -> memoryview:
     return stream.getbuffer()
 
 
-def map_column(root: Path, file: File) -> Array:
-    """The checked, read-only column. Mapping lets all processes on a machine share one copy."""
-    descriptor = file.open(root)
-    try:
-        mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise file.unreadable(root, error) from error
-    finally:
-        os.close(descriptor)
-    file.confirm(root, checksum(mapped))
-    np.lib.format.read_magic(mapped)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(mapped)
-    return np.frombuffer(mapped, dtype, offset=mapped.tell()).reshape(shape)
+def hold_file(root: Path, file: File) -> bytes | mmap.mmap:
+    """Returns a file's unchecked bytes, which stay readable if the file is deleted.
+
+    A large file is mapped, so that all processes on a machine share one copy. That costs an open file.
+    """
+    with open(file.open(root), "rb") as stream:
+        try:
+            if file.size_bytes < _MAPPED_BYTES:
+                return stream.read()
+            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise file.unreadable(root, error) from error
+
+
+def decode_column(content: bytes | mmap.mmap) -> Array:
+    """Returns a read-only view of `content`."""
+    stream = io.BytesIO(content[: 1 << 16])
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)

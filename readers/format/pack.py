@@ -1,7 +1,9 @@
 """An open pack: checked access to its index and records."""
 
 import json
+import mmap
 import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,26 +16,44 @@ from readers.format.files import checksum
 from readers.format.geometry import Geometry, plan_geometry
 from readers.format.handles import Handles
 from readers.format.header import Header, read_header
-from readers.format.index import Array, Ragged, map_column
+from readers.format.index import Array, Ragged, decode_column, hold_file
+from readers.format.successor import Successor
 
 
 class Pack:
-    """Samples are numbered across all splits. Columns and shards are opened and checked on first use."""
+    """Samples are numbered across all splits. Columns are checked, and shards opened, on first use.
 
-    def __init__(self, root: str | os.PathLike[str], header: Header | None = None) -> None:
+    An open pack outlives an update: it holds on to its own index, and follows records that move to other shards.
+    """
+
+    def __init__(
+        self, root: str | os.PathLike[str], header: Header | None = None, index: dict[str, bytes] | None = None
+    ) -> None:
+        """`index` has the bytes of any columns whose files an update has replaced."""
         self.root = Path(root).expanduser().absolute()
         self.header = header or read_header(self.root)
         self.handles = Handles(self.root, self.header.shards)
+        self._successor = Successor(self.root, self.header)
         self._columns: dict[str, Array] = {}
+        self._held: dict[str, bytes | mmap.mmap] = dict(index or {})
+        for name in self.header.index.keys() - self._held.keys():
+            with suppress(PackError):  # it is raised if the column is used
+                self._held[name] = hold_file(self.root, self.header.index[name])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The header travels too: a copy reads the same samples or fails, even if the pack is replaced meanwhile.
-        return Pack, (self.root, self.header)
+        retired = self._successor.retired_columns() & self._held.keys()
+        return Pack, (self.root, self.header, {name: bytes(self._held[name]) for name in retired})
 
     def column(self, name: str) -> Array:
         if name not in self._columns:
             try:
-                self._columns[name] = map_column(self.root, self.header.index[name])
+                file = self.header.index[name]
+                if name not in self._held:
+                    self._successor.check_not_replaced()
+                    self._held[name] = hold_file(self.root, file)
+                file.confirm(self.root, checksum(self._held[name]))
+                self._columns[name] = decode_column(self._held[name])
             except (KeyError, ValueError) as error:
                 raise PackError(f"{self.root} has no valid index column {name!r}. {RESTORE}") from error
         return self._columns[name]
@@ -100,7 +120,11 @@ class Pack:
         shard, _, offset, length, height, width, expected = (self.records if records is None else records).item(sample)
         data = np.empty(length, np.uint8)
         try:
-            self.handles[shard].read_into(data, offset)
+            try:
+                self.handles[shard].read_into(data, offset)
+            except (PackError, OSError):
+                if not self._successor.read_into(data, expected):
+                    raise
         except PackError as error:
             raise self.failure(sample, str(error)) from None
         except OSError as error:

@@ -25,6 +25,7 @@ class Recipe:
     background: tuple[int, int, int] = (255, 255, 255)  # what shows through transparency
     max_megapixels: int = 250
     ignore_icc: bool = False
+    ignore_exif: bool = False  # needs format version 2
     range: tuple[float, float] | None = None  # the values of black and white in 16-bit and float images
     ignore_index: int = 255  # what a mask's padding holds
     mask_colours: tuple[int, ...] = ()  # each class's colour, as 0xRRGGBB

@@ -25,7 +25,7 @@ def write_shard(path: Path, stem: str, values: Iterable[bytes]) -> tuple[File, l
     """Writes `values` under keys 0, 1, ... Returns the file's listing, and each value's offset, length and checksum."""
     checksums: list[int] = []
     try:
-        with lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o666, lib_version=0) as database:
+        with lmdb.open(os.fsencode(path), subdir=False, lock=False, sync=False, mode=0o666, lib_version=0) as database:
             map_bytes = 1 << 20
             for batch in _commits(values):
                 # Twice the payload covers page padding and the tree. The map's size is stored, so it must be
@@ -59,7 +59,7 @@ def count_records(path: Path) -> int:
 
 
 def _open_for_reading(path: Path) -> lmdb.Environment:
-    return lmdb.open(os.fspath(path), subdir=False, readonly=True, lock=False)
+    return lmdb.open(os.fsencode(path), subdir=False, readonly=True, lock=False)
 
 
 def _address(value: memoryview) -> int:
