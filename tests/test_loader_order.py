@@ -147,25 +147,30 @@ def test_a_state_that_cannot_resume_exactly_is_refused(numbered):
 
 
 RANK_PROGRAM = """
-import json, sys, torch, torch.distributed as dist
+import datetime, json, sys, torch, torch.distributed as dist
 from readers import LMDBDataset, Loader
 pack, meeting, rank = sys.argv[1], sys.argv[2], int(sys.argv[3])
 torch.manual_seed(rank)
 dataset = LMDBDataset(pack)
 loaders = {"early": Loader(dataset, 5, True)}
-dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
+dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2, timeout=datetime.timedelta(seconds=60))
+if rank == 0:
+    next(iter(loaders["early"]))
+dist.barrier()
 if rank == 0:
     loaders["alone"] = Loader(dataset, 5, True, world_size=1)
 loaders["train"] = Loader(dataset, 5, True)
 loaders["seeded"] = Loader(dataset, 5, True, seed=rank)
 loaders["evaluate"] = Loader(dataset, 5, pad_ranks=False)
 loaders["sampler"] = Loader(dataset, 5, sampler=range(11))
+if rank == 1:
+    next(iter(loaders["train"]))
 print(json.dumps({name: [targets.tolist() for _, targets in loader] for name, loader in loaders.items()}))
 dist.destroy_process_group()
 """
 
 
-def test_two_real_ranks(numbered, tmp_path):
+def test_two_real_ranks_that_each_peek_alone(numbered, tmp_path):
     command = [sys.executable, "-c", RANK_PROGRAM, numbered.root, (tmp_path / "meeting").as_uri()]
     processes = [subprocess.Popen([*command, str(rank)], stdout=subprocess.PIPE, text=True) for rank in range(2)]
     zero, one = (json.loads(process.communicate(timeout=120)[0].splitlines()[-1]) for process in processes)

@@ -56,6 +56,41 @@ def test_lightning_gets_new_epochs_and_resumes(recipe, stop):
     assert torch.equal(torch.cat(seen), torch.cat([images for images, _ in itertools.chain(*[unbroken] * 3)]).cpu())
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("stage", ["fit", "validate", "test", "predict"])
+def test_lightning_evaluates(packs, tmp_path, stage):
+    lightning = pytest.importorskip("lightning")
+    dataset, seen = LMDBDataset(packs["jpeg"], normalize=True), []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def training_step(self, batch):
+            return (self.weight * batch[0]).mean()
+
+        def validation_step(self, batch):
+            seen.extend(batch[1].tolist())
+
+        def val_dataloader(self):
+            return Loader(dataset, 5, cache="device")
+
+        def train_dataloader(self):
+            return Loader(dataset, 5, shuffle=True)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+        test_step = predict_step = validation_step
+        test_dataloader = predict_dataloader = val_dataloader
+
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, logger=False, default_root_dir=tmp_path)
+    getattr(trainer, stage)(Model())
+    sanity_check = dataset.targets[:10]
+    assert seen == (sanity_check + dataset.targets * 2 if stage == "fit" else dataset.targets)
+
+
 def test_dali_is_fed_from_encoded(recipe):
     pytest.importorskip("nvidia.dali")
     scope = recipe(1)

@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sized
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -10,12 +12,18 @@ import torch
 import torch.distributed as dist
 
 from readers.format.files import RunningChecksum
+from readers.format.index import Array
 from readers.loader.batches import Batches
-from readers.loader.order import Order, distributed
+from readers.loader.order import Batch, Order, distributed
+from readers.loader.passes import Pass, Passes
+from readers.loader.position import OPTIONAL_KEYS, Position, from_state, next_epoch, to_state
+from readers.loader.seeds import broadcast_seed, seed_from_store, seed_key
 from readers.machine import usable_cores
 
 # More threads mostly wait for the GIL, and keep it from those that launch a GPU's kernels.
 _MAX_THREADS, _MAX_THREADS_BESIDE_GPU = 16, 10
+
+_FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "device", "threads")
 
 _MEANINGLESS = {
     "num_workers": "it uses threads, one per usable core. Remove it, or pass threads=",
@@ -36,7 +44,7 @@ class Loader:
     """Yields what `DataLoader` would for the same dataset, on `device`, with the images channels-last.
 
     It uses threads, not processes, and fuses common torchvision transforms; `repr(loader)` shows which.
-    Each pass is a new epoch. docs/loader.md describes every option.
+    Each pass has a new order and new augmentation. docs/loader.md describes every option.
     """
 
     def __init__(
@@ -68,6 +76,7 @@ class Loader:
         if sampler is not None and (world_size or 1) > 1:
             raise ValueError("Give either sampler= or world_size=, not both: a sampler does its own sharding.")
         self.dataset, self.batch_size, self.sampler, self.drop_last = dataset, batch_size, sampler, drop_last
+        self.batch_sampler = None  # Lightning reads it from any loader that has `sampler`
         self.device = _resolved(torch.device("cpu" if device is None else device))
         self.threads = threads or _default_threads(self.device)
         self._order = Order(
@@ -82,62 +91,66 @@ class Loader:
         )
         self.seed = int(torch.randint(1 << 62, (), device="cpu")) if seed is None else operator.index(seed) % (1 << 64)
         self._seed_was_given, self._seed_is_shared = seed is not None, False
+        self._seed_key = None
+        if sampler is None and world_size != 1 and not distributed():
+            self._seed_key = seed_key(len(dataset), batch_size)
         self._share_seed()
-        self._batches = Batches(
-            dataset, collate_fn=collate_fn, device=self.device, dtype=dtype, threads=self.threads, cache=cache
-        )
-        self._state = self._fresh_state(0)
-        self._started = self._epoch_was_set = False
+        self._collate_fn, self._dtype, self._cache = collate_fn, dtype, cache
+        self._batches  # noqa: B018 (refuses a cache that will not fit now, not at the first batch)
+        self._passes = Passes(Position())
         self._sampler_epoch = getattr(sampler, "epoch", None)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("dataset", "batch_size", "sampler", "drop_last", "device", "threads") and name in vars(self):
+        if name in _FIXED and name in vars(self):
             raise AttributeError(f"{name} cannot be changed. Make a new Loader.")
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the options and the position. It maps the shards and fills a cache for itself."""
+        state = vars(self) | {"_passes": self._passes.without_iterators()}
+        state.pop("_batches", None)
+        return state
 
     def __len__(self) -> int:
         return len(self._order)
 
     def __iter__(self) -> Iterator[Any]:
         self._share_seed()
-        state = self._begin_pass()
-        order, seen = self._order.batches(self.seed, state["epoch"]), RunningChecksum()
-        for batch in islice(order, state["batches"]):
-            seen.update(batch.indices.tobytes())
-        if state["batches"] and state["rank"] == self._order.ranks[0] and seen.hexdigest() != state["seen"]:
-            raise ValueError(
-                "The order differs from the one before the state was saved, so it cannot resume. Seed the sampler."
-            )
-        state["rank"] = self._order.ranks[0]
-        for indices, batch in self._batches.run(order):
-            seen.update(indices.tobytes())
-            state.update(batches=state["batches"] + 1, seen=seen.hexdigest())
-            yield batch
-        if state is self._state:
-            self._state, self._started = self._fresh_state(state["epoch"] + 1), False
-            self._state.update(rank=state["rank"], generator=self._generator_state())
+        running = self._begin_pass()
+        passes = self._passes
+        try:
+            order, seen = self._order.batches(self.seed, running.position), RunningChecksum()
+            running.position = self._skip_to(running.position, order, seen)
+            for indices, batch in self._make_batches(order):
+                seen.update(indices.tobytes())
+                passes.advance(running, seen.hexdigest())
+                yield batch
+            following = next_epoch(running.position)
+            passes.finish(replace(following, rank=running.position.rank, generator=self._generator_state()))
+        finally:
+            passes.close(running)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch. A loaded position within the same epoch is kept."""
-        if self._started or epoch != self._state["epoch"]:
-            self._state, self._started = self._fresh_state(operator.index(epoch)), False
-        self._epoch_was_set = True
+        start = self._passes.pending
+        if start is None or start.epoch != epoch:
+            start = Position(epoch=operator.index(epoch))
+        self._passes = Passes(start, epoch_was_set=True)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch yielded, as plain values."""
-        return {**self._state, "seed": self.seed, "shape": self._shape()}
+        """Returns the position after the last batch yielded, as plain values."""
+        return {**to_state(self._passes.position), "seed": self.seed, "shape": self._shape()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The next pass goes on from that position."""
-        if state.keys() != self.state_dict().keys():
+        """Makes the next pass go on from that position."""
+        if state.keys() | OPTIONAL_KEYS != self.state_dict().keys():
             raise ValueError(f"This is not a Loader's state_dict(). Its keys are: {', '.join(map(str, state))}.")
         if state["batches"] and state["shape"] != self._shape():
             raise ValueError(
                 f"This state was saved mid-epoch with {state['shape']}, but this loader has {self._shape()}."
             )
         self.seed = state["seed"]
-        self._state = {name: state[name] for name in self._state}
-        self._started = self._epoch_was_set = False
+        self._passes = Passes(from_state(state))
 
     def __repr__(self) -> str:
         rank, world_size = self._order.ranks
@@ -145,32 +158,58 @@ class Loader:
         title = f"Loader(batch_size={self.batch_size}, device={self.device}, threads={self.threads}{sharding})"
         return "\n  ".join([title, *self._batches.describe()])
 
-    def _fresh_state(self, epoch: int) -> dict[str, Any]:
-        return {"epoch": epoch, "batches": 0, "seen": None, "rank": None, "generator": None}
+    # Inference mode belongs to one thread, so ours could not write to a tensor that the caller's made in that mode.
 
-    def _begin_pass(self) -> dict[str, Any]:
+    @cached_property
+    def _batches(self) -> Batches:
+        with torch.inference_mode(False):
+            return Batches(
+                self.dataset,
+                collate_fn=self._collate_fn,
+                device=self.device,
+                dtype=self._dtype,
+                threads=self.threads,
+                cache=self._cache,
+            )
+
+    @torch.inference_mode(False)
+    def _make_batches(self, order: Iterator[Batch]) -> Iterator[tuple[Array, Any]]:
+        yield from self._batches.run(order)
+
+    def _begin_pass(self) -> Pass:
+        """Starts a pass, and brings the sampler to where that pass begins."""
         sampler: Any = self.sampler
         if getattr(sampler, "epoch", None) != self._sampler_epoch:  # the user called sampler.set_epoch
             self.set_epoch(sampler.epoch)
-        state = self._state
-        # A state saved on an epoch's last batch goes on with the next, unless the caller asks for that same epoch.
-        ended = isinstance(sampler, Sized | None) and state["batches"] == len(self) > 0 and not self._epoch_was_set
-        if state["generator"] and not self._started and state["rank"] == self._order.ranks[0]:
-            sampler.generator.set_state(torch.tensor(state["generator"], dtype=torch.uint8, device="cpu"))
-            if ended:
-                list(sampler)
-        if self._started or ended:
-            state = self._state = self._fresh_state(state["epoch"] + 1)
-        state["generator"] = self._generator_state()
+        saved = self._passes.pending
+        running = self._passes.begin(self._order.layout())
+        if saved is not None and saved.generator and saved.rank == self._order.ranks[0]:
+            sampler.generator.set_state(torch.tensor(saved.generator, dtype=torch.uint8, device="cpu"))
+            if running.position.epoch != saved.epoch:
+                list(sampler)  # the saved epoch's draws
+        running.position = replace(running.position, generator=self._generator_state())
         if hasattr(sampler, "set_epoch"):
-            sampler.set_epoch(state["epoch"])
-        self._started, self._epoch_was_set, self._sampler_epoch = True, False, getattr(sampler, "epoch", None)
-        return state
+            sampler.set_epoch(running.position.epoch)
+        self._sampler_epoch = getattr(sampler, "epoch", None)
+        return running
 
-    def _generator_state(self) -> list[int] | None:
+    def _skip_to(self, position: Position, order: Iterator[Batch], seen: RunningChecksum) -> Position:
+        """Takes the batches before `position` from `order` into `seen`. Returns the position as this rank's own."""
+        rank = self._order.ranks[0]
+        if not position.batches:
+            return replace(position, rank=rank)
+        for batch in islice(order, position.batches):
+            seen.update(batch.indices.tobytes())
+        if position.rank == rank and seen.hexdigest() != position.seen:
+            raise ValueError(
+                "The order differs from the one before the state was saved, so it cannot resume. Seed the sampler."
+            )
+        return replace(position, rank=rank, seen=seen.hexdigest())
+
+    def _generator_state(self) -> tuple[int, ...] | None:
         """A sampler with a generator of its own repeats an epoch only from the state in which it began it."""
         generator = getattr(self.sampler, "generator", None)
-        return generator.get_state().tolist() if isinstance(generator, torch.Generator) else None
+        return tuple(generator.get_state().tolist()) if isinstance(generator, torch.Generator) else None
 
     def _shape(self) -> dict[str, int]:
         """What a position depends on."""
@@ -184,11 +223,11 @@ class Loader:
         if self._seed_was_given and self._order.rank is not None:
             return
         if distributed() and dist.get_world_size() == world_size:
-            seeds = [self.seed]
-            dist.broadcast_object_list(
-                seeds, device=self.device if dist.get_backend() == "nccl" and self.device.type == "cuda" else None
-            )
-            self.seed, self._seed_is_shared = seeds[0], True
+            if self._seed_key is None:
+                self.seed = broadcast_seed(self.seed, self.device)
+            else:  # the first pass may be one rank's peek, where a collective call would hang
+                self.seed = seed_from_store(self._seed_key, self.seed)
+            self._seed_is_shared = True
         elif self._order.shuffle:
             raise ValueError(
                 "Ranks that are not torch.distributed's cannot agree on a shuffle. Give them the same seed=."

@@ -1,5 +1,7 @@
 """Which samples make each batch: shuffling, samplers and ranks."""
 
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import count, islice
@@ -8,12 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch.utils.data import DistributedSampler
 
 from readers.format.index import Array
 from readers.loader.dice import sample_keys
+from readers.loader.position import EpochLayout, Position
 
 # A sampler without a length may never end, so it is read this many batches at a time.
 _BLOCK_BATCHES = 256
+# A sample's augmentation depends on its count of repeats. Further passes over an epoch count on from far beyond it.
+_REPEATS_PER_PEEK, _REPEATS_PER_RESHUFFLE = 1 << 20, 1 << 40
 
 
 @dataclass(frozen=True)
@@ -51,19 +57,61 @@ class Order:
         return rank, world_size
 
     def __len__(self) -> int:
-        if self.sampler is not None:
-            samples = len(self.sampler)  # type: ignore[arg-type]
-        else:
-            rank, world_size = self.ranks
-            samples = -(-self.samples // world_size) if self.pad_ranks else len(range(rank, self.samples, world_size))
-        return samples // self.batch_size if self.drop_last else -(-samples // self.batch_size)
+        return self._batches_on(self.ranks[0])
 
-    def batches(self, seed: int, epoch: int) -> Iterator[Batch]:
+    def layout(self) -> EpochLayout:
+        splits = self._splits_by_epoch()
+        if not isinstance(self.sampler, Sized | None):
+            # Only a `break` ends an endless sampler's epoch, so anything more than a peek counts as one.
+            return EpochLayout(batches=sys.maxsize, fewest=2, most=sys.maxsize, splits_by_epoch=splits)
+        fewest, most = self._batches_on(self.ranks[1] - 1), self._batches_on(0)
+        return EpochLayout(batches=len(self), fewest=fewest, most=most, splits_by_epoch=splits)
+
+    def batches(self, seed: int, position: Position) -> Iterator[Batch]:
+        """Yields every batch of the pass that `position` is in, from the first."""
+        epoch = position.epoch
         blocks = [self._own(seed, epoch)] if self.sampler is None else self._sampled(self.sampler, seed, epoch)
         for indices, repeats in blocks:
+            if position.reshuffles:
+                places = self._reshuffled(len(indices), seed, position)
+                indices, repeats = indices[places], repeats[places] + position.reshuffles * _REPEATS_PER_RESHUFFLE
+            if position.peeked:  # the batches that were taken change places with as many that were not
+                taken = position.peeked * self.batch_size
+                repeats[:taken] += position.peeked * _REPEATS_PER_PEEK
+                for values in (indices, repeats):
+                    values[: 2 * taken] = np.roll(values[: 2 * taken], taken)
             keys = sample_keys(seed, epoch, indices, repeats)
-            for start in range(0, len(indices) - (self.batch_size - 1) * self.drop_last, self.batch_size):
+            end = len(indices) - len(indices) % self.batch_size if self.drop_last else len(indices)
+            for start in range(0, end, self.batch_size):
                 yield Batch(indices[start : start + self.batch_size], keys[start : start + self.batch_size])
+
+    def _batches_on(self, rank: int) -> int:
+        world_size = self.ranks[1]
+        if self.sampler is not None:
+            samples = len(self.sampler)  # type: ignore[arg-type]
+        elif self.pad_ranks:
+            samples = -(-self.samples // world_size)
+        else:
+            samples = len(range(rank, self.samples, world_size))
+        return samples // self.batch_size if self.drop_last else -(-samples // self.batch_size)
+
+    def _splits_by_epoch(self) -> bool:
+        world_size = self.ranks[1]
+        if self.world_size is None and not distributed():  # under torchrun, the process group is still to come
+            world_size = int(os.environ.get("WORLD_SIZE") or 1)
+        if self.sampler is None:
+            return self.shuffle and world_size > 1
+        shuffles = hasattr(self.sampler, "set_epoch") and bool(getattr(self.sampler, "shuffle", True))
+        return shuffles and (getattr(self.sampler, "num_replicas", None) or world_size) > 1
+
+    def _reshuffled(self, samples: int, seed: int, position: Position) -> Array:
+        """Returns a permutation. Other samplers than torch's may group their samples, so their batches stay whole."""
+        rng = np.random.default_rng([seed, position.epoch, 3, self.ranks[0], position.reshuffles])
+        if self.sampler is None or type(self.sampler) is DistributedSampler:
+            return rng.permutation(samples)
+        places = np.arange(samples)
+        rng.shuffle(places[: samples - samples % self.batch_size].reshape(-1, self.batch_size))
+        return places
 
     def _own(self, seed: int, epoch: int) -> tuple[Array, Array]:
         rank, world_size = self.ranks
