@@ -86,7 +86,7 @@ class Batches:
                 yield from job.split(self._cuda.hand_over(*made) if self._cuda else made)
 
     def describe(self) -> Iterator[str]:
-        decoders = "nvJPEG" + " and CPU threads" * self._cuda.cpu_helps if self._cuda else None
+        decoders = self._cuda.decoders if self._cuda else None
         return self._routes().describe(self._work_device, decoders)
 
     def _routes(self) -> Routes:

@@ -15,21 +15,48 @@ from readers.format.index import Array
 _CPU_HELPS_THREADS = 4
 
 
+class _Decoder:
+    """A device's stream for nvJPEG, with the lock and the event that guard it.
+
+    torch hands out streams from a small pool, so loaders with a stream each would come to share one, but not its lock.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.stream = torch.cuda.Stream(device, priority=-1)
+        self.decoded = torch.cuda.Event(blocking=True)
+        self.lock = threading.Lock()
+
+
+_decoders: dict[torch.device, _Decoder] = {}
+_decoders_lock = threading.Lock()
+
+
 class Cuda:
+    """One loader's work on one GPU."""
+
     def __init__(self, device: torch.device, threads: int) -> None:
         self.device = device
-        self._stream = torch.cuda.Stream(device, priority=-1)
-        self._decode_stream = torch.cuda.Stream(device, priority=-1)
-        self._decoded = torch.cuda.Event(blocking=True)
-        self._decoding = threading.Lock()
+        with _decoders_lock:
+            if device not in _decoders:
+                _decoders[device] = _Decoder(device)
+            self._decoder = _decoders[device]
+            self._stream = torch.cuda.Stream(device, priority=-1)
+            if self._stream == self._decoder.stream:  # the pool has come round to it
+                self._stream = torch.cuda.Stream(device, priority=-1)
         self._nvjpeg_turns = threading.Semaphore(2)  # one batch decodes while the next gets ready
-        # On subsampled JPEGs the two decoders differ, and timing decides which one gets a batch.
-        self.cpu_helps = threads >= _CPU_HELPS_THREADS and not torch.are_deterministic_algorithms_enabled()
+        self._cpu_helps = threads >= _CPU_HELPS_THREADS
+
+    @property
+    def decoders(self) -> str:
+        """What decodes JPEGs at present, in words."""
+        if not _nvjpeg_is_safe():
+            return "CPU threads"
+        return "nvJPEG and CPU threads" if self._cpu_helps else "nvJPEG"
 
     @contextmanager
     def nvjpeg_turn(self) -> Iterator[bool]:
-        """Whether nvJPEG takes this batch. CPU threads get work only while it falls behind."""
-        taken = self._nvjpeg_turns.acquire(blocking=not self.cpu_helps)
+        """Whether nvJPEG takes this batch. CPU threads get work while it falls behind, or where it is not safe."""
+        taken = _nvjpeg_is_safe() and self._nvjpeg_turns.acquire(blocking=not self._cpu_helps)
         try:
             yield taken
         finally:
@@ -40,6 +67,10 @@ class Cuda:
         """Queues a batch's work beside the model's."""
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             return make_batch(), self._stream.record_event()
+
+    def borrow(self, tensor: torch.Tensor) -> None:
+        """Keeps memory that the caller's stream allocated from reuse while ours still needs it."""
+        tensor.record_stream(self._stream)
 
     def hand_over(self, batch: Any, ready: torch.cuda.Event) -> Any:
         """Makes the caller's stream wait for the batch, and keeps its memory from reuse while that stream needs it."""
@@ -55,11 +86,17 @@ class Cuda:
         tensors = list(map(torch.from_numpy, records))
         # nvJPEG writes from a stream of its own into memory allocated on ours. So ours is used for nothing else, and
         # must have finished reading the last batch, whose memory is about to be reused.
-        with self._decoding, torch.cuda.stream(self._decode_stream):
-            self._decoded.synchronize()
+        decoder = self._decoder
+        with decoder.lock, torch.cuda.stream(decoder.stream):
+            decoder.decoded.synchronize()
             images = decode_jpegs(tensors, self.device)
             flat = torch._utils._flatten_dense_tensors([*images, images[0].new_zeros(slack)])
-            self._decoded.record()
-            self._stream.wait_event(self._decoded)
+            decoder.decoded.record()
+            self._stream.wait_event(decoder.decoded)
         flat.record_stream(self._stream)
         return flat
+
+
+def _nvjpeg_is_safe() -> bool:
+    """In deterministic mode torch fills new tensors on our stream, while nvJPEG writes to them from its own."""
+    return not torch.are_deterministic_algorithms_enabled()

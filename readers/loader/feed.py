@@ -18,7 +18,7 @@ from readers.loader.collate import collate_images, unequal_shapes
 from readers.loader.following import follow
 from readers.loader.plan import Plan
 from readers.loader.records import decode_top
-from readers.loader.sources import Context, PackSource
+from readers.loader.sources import Context, DeviceCache, PackSource
 from readers.loader.stages import Stage, Stages
 from readers.targets import read_placed
 from readers.transforms import Transform
@@ -37,6 +37,9 @@ class Feed:
         self._finish = plan.finish
         if plan.finish and plan.finish.scale is not None and plan.finish.shift is not None:
             scale, shift = plan.finish.scale.to(context.device), plan.finish.shift.to(context.device)
+            if context.cuda:
+                context.cuda.borrow(scale)
+                context.cuda.borrow(shift)
             self._finish = replace(plan.finish, scale=scale, shift=shift)
 
     def batch(self, samples: Array, keys: Array) -> tuple[Any, list[Any] | torch.Tensor]:
@@ -53,6 +56,10 @@ class Feed:
             return self._images(samples, keys, shapes, stages), self._batch_targets(samples, stages)
         if self.dataset.pack.header.field_of_kind("boxes") is None:
             raise unequal_shapes(*((self.dataset.pack.path(samples[i]), stages.shapes[i]) for i in (0, odd[0])))
+        if isinstance(self.source, DeviceCache):  # whose pixels are out of the CPU threads' reach
+            singles = zip(samples[:, None], keys[:, None], shapes[:, None], strict=True)
+            images = [self._images(sample, key, shape, self.plan.draw(shape, key))[0] for sample, key, shape in singles]
+            return images, self._batch_targets(samples, stages)
         return self._batch_per_sample(samples, keys)
 
     def each(self, samples: Array, keys: Array) -> list[tuple[Any, Any]]:

@@ -134,6 +134,8 @@ class DeviceCache(Cache):
             torch.cuda.current_stream(device).synchronize()
 
     def pixels(self, samples: Array, shapes: Array, context: Context) -> Pixels:
+        if context.cuda:
+            context.cuda.borrow(self._flat)
         slots = self.samples.searchsorted(samples)
         pixels = Pixels.planar(self._flat, self.channels, self._bounds[slots], shapes)
         missing = np.flatnonzero(~self._filled[slots])
