@@ -1,21 +1,93 @@
 """A detector's predictions, back in the source's own terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image
+from torch.utils._pytree import tree_leaves
 
+from readers.format.geometry import Size
+from readers.format.index import Array
 from readers.format.pack import Pack
 from readers.transforms import Transform, callables_in
 
+# A step of the user's may move pixels only now and then.
+_FIRST_TRIALS = 16
+# Two levels that stay apart under colour steps, solarizing included
+_DARK, _LIGHT = 40, 160
+
 
 def check_no_random_moves(transform: Transform | None) -> None:
-    """A flip, say, keeps the shape, so `coco_rows` could not tell."""
-    for kind in map(type, callables_in(transform)):
-        if kind.__module__ == "torchvision.transforms.v2._geometry" and kind.__name__.startswith(("Random", "Elastic")):
-            raise ValueError(
-                f"{kind.__name__} moves pixels, so predictions cannot be mapped back. Evaluate without it."
-            )
+    """Refuses torchvision's random geometry by name, since a trial could miss it."""
+    for part in callables_in(transform):
+        for kind in type(part).__mro__:
+            is_geometry = kind.__module__ == "torchvision.transforms.v2._geometry"
+            if is_geometry and kind.__name__.startswith(("Random", "Elastic", "ScaleJitter")):
+                raise ValueError(
+                    f"{type(part).__name__} moves pixels, so predictions cannot be mapped back. Evaluate without it."
+                )
+
+
+class MoveCheck:
+    """Finds out whether one transform moves pixels, by trying it on noise of each shape that it meets.
+
+    A target cannot tell: it may have no boxes, or boxes that have lost their canvas or never followed the image.
+    """
+
+    def __init__(self, channels: int, dtype: torch.dtype) -> None:
+        self._channels, self._dtype = channels, dtype
+        self._passed: set[Size] = set()
+
+    def check(self, canvas: Size, transform: Callable[[torch.Tensor], Any]) -> None:
+        """Raises unless `transform`, a function of one [C, H, W] image, leaves each pixel where it is."""
+        if canvas in self._passed:
+            return
+        for trial in range(1 if self._passed else _FIRST_TRIALS):
+            noise = np.random.default_rng(trial).choice(np.array([_DARK, _LIGHT], np.uint8), canvas)
+            image = torch.from_numpy(noise).repeat(self._channels, 1, 1)
+            if self._dtype.is_floating_point:
+                image = image / 255
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(trial)
+                result = transform(image.to(self._dtype))
+            if not all(_lies_on(plane, noise) for plane in _planes(result)):
+                raise ValueError(
+                    "The transform moves pixels in a sample of {}x{}, so its predictions cannot be mapped back. "
+                    "Evaluate without resizing, cropping or flipping, on a pack of the size that you want.".format(
+                        *canvas
+                    )
+                )
+        self._passed.add(canvas)
+
+
+def _planes(result: Any) -> Iterator[Array]:
+    """Yields the first channel, as [H, W], of each image in what a transform returned."""
+    for leaf in tree_leaves(result):
+        if isinstance(leaf, Image.Image):
+            yield np.asarray(leaf.getchannel(0))
+        elif isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim >= 3:
+            pixels = leaf.detach().float().cpu().numpy() if isinstance(leaf, torch.Tensor) else leaf
+            if pixels.shape[-1] in (1, 3) and pixels.shape[-3] not in (1, 3):
+                pixels = np.moveaxis(pixels, -1, -3)
+            yield pixels.reshape(-1, *pixels.shape[-2:])[0]
+
+
+def _lies_on(plane: Array, noise: Array) -> bool:
+    """Whether each quarter of `plane` matches `noise` about as well in place as at any shift, whatever its colours."""
+    height, width = noise.shape
+    if plane.shape[0] < height or plane.shape[1] < width:  # padding below and to the right moves nothing
+        return False
+    halves = [(slice(size // 2), slice(size // 2, size)) if size > 1 else (slice(1),) for size in noise.shape]
+    for quarter in product(*halves):
+        before, after = (np.fft.rfft2(pixels[quarter].astype(np.float64)) for pixels in (noise, plane))
+        before[0, 0] = 0  # takes out the mean
+        matches = np.abs(np.fft.irfft2(before * after.conj(), noise[quarter].shape))
+        if matches[0, 0] < matches.max() / 2 - 1e-6:
+            return False
+    return True
 
 
 def coco_rows(

@@ -2,20 +2,22 @@
 
 import operator
 import os
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, SupportsIndex
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
+from torchvision.transforms import v2
 
-from readers.coco import check_no_random_moves, coco_rows
+from readers.coco import MoveCheck, check_no_random_moves, coco_rows
 from readers.decode import read_image
 from readers.format.pack import Pack
-from readers.normalize import Normalizer, normalize_sample
+from readers.normalize import Normalizer, check_not_for_prefetcher, normalize_sample
+from readers.per_object import PerObject
 from readers.spatial import check_transform, run_together, without_empty_boxes
-from readers.targets import LazyTargets, Placed, read_placed, spatial_target, stored_targets
+from readers.targets import READ_ONLY, LazyTargets, Placed, ReadOnlyTargets, read_placed, spatial_target, stored_targets
 from readers.transforms import Transform, prepare_steps, run_steps, steps_of
 
 
@@ -26,6 +28,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     the pack's statistics after `transform`. From a float16 pack it is float16 and always normalized.
     With masks or boxes, `transform` takes and returns the image and the target.
     """
+
+    # The transform that the dataset was made with. One that is assigned later may be timm's `create_loader`'s.
+    _given_transform: Transform | None = None
 
     def __init__(
         self,
@@ -46,7 +51,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.root = self.pack.root
         self.split = split
         self.sample_numbers = self.pack.split(split)
-        self.transform = transform
+        self.transform = self._given_transform = transform
         self.target_transform = target_transform
         self.normalize = normalize
 
@@ -73,9 +78,16 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             image, target = self.run(self.steps(), image, target)
         return self.finish_image(image), self.finish_target(target)
 
-    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
-        """For `DataLoader`, whose stacking would take twice as long to put the channels first."""
-        return [_channels_first(self[index]) for index in indices]
+    # There is no `__getitems__`: `DataLoader` would find it through a wrapper's `__getattr__`, and skip the wrapper.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy reads its targets from the pack, and checks its transform for itself."""
+        state = vars(self) | {"_prepared_for": None}
+        for name in ("_targets", "_per_object", "_move_check"):
+            state.pop(name, None)
+        if self._given_transform is not self.transform:  # it may have been replaced because it does not pickle
+            state.pop("_given_transform", None)
+        return state
 
     def path(self, index: SupportsIndex) -> str:
         """The source file's path, relative to the source, with forward slashes."""
@@ -98,26 +110,28 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     def coco_results(self, predictions: Sequence[Any], targets: Sequence[Any]) -> list[dict[str, Any]]:
         """A batch's `boxes`, `labels` and `scores` as COCO's result rows, in the source's own pixels and ids."""
         check_no_random_moves(self.transform)
-        return [
-            row
-            for prediction, target in zip(predictions, targets, strict=True)
-            for row in coco_rows(self.pack, self._sample(target["index"]), prediction, target)
-        ]
+        steps, rows = self.steps(), list[dict[str, Any]]()
+        for prediction, target in zip(predictions, targets, strict=True):
+            sample = self._sample(target["index"])
+            if steps:
+                self._move_check.check(self.pack.geometry(sample).canvas, partial(self._transform_as, sample))
+            rows += coco_rows(self.pack, sample, prediction, target)
+        return rows
 
     @property
     def targets(self) -> Sequence[Any]:
-        """Every sample's target, before any transform. Masks and boxes are read on demand."""
+        """Every sample's target, before any transform, and read-only. Masks and boxes are read on demand."""
         return self._targets
 
     @targets.setter
     def targets(self, targets: Any) -> None:
-        raise AttributeError("targets are the pack's own. To relabel, use target_transform or override __getitem__.")
+        raise AttributeError(READ_ONLY)
 
     @cached_property
     def _targets(self) -> Sequence[Any]:
         if self.is_spatial:
             return LazyTargets(self.placed_target, self.sample_numbers)
-        return stored_targets(self.pack, self.sample_numbers)
+        return ReadOnlyTargets(stored_targets(self.pack, self.sample_numbers))
 
     @property
     def normalizer(self) -> Normalizer:
@@ -130,6 +144,10 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         if state != self._prepared_for:
             if self.is_spatial:
                 check_transform(self.transform)
+            if (self.normalize or self.stored_normalized) and self.transform is not self._given_transform:
+                check_not_for_prefetcher(self.transform)
+            for name in ("_per_object", "_move_check"):  # which hold what they found out about the last transform
+                vars(self).pop(name, None)
             self._steps = prepare_steps(self.transform, normalize=self.normalize, stored=self.stored_dtype)
             self._prepared_for = state
         return self._steps
@@ -144,7 +162,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         return spatial_target(self.pack, sample, index, placed or read_placed(self.pack, sample), room)
 
     def run(self, steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
-        return run_together(steps, image, target) if self.is_spatial else (run_steps(steps, image), target)
+        if self.is_spatial:
+            return run_together(steps, image, target, self._per_object)
+        return run_steps(steps, image), target
 
     def finish_image(self, image: Any) -> Any:
         if self.normalize and not self.stored_normalized:
@@ -152,8 +172,40 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         return image
 
     def finish_target(self, target: Any) -> Any:
-        target = without_empty_boxes(target) if self.is_spatial else target
+        if self.is_spatial:
+            target = without_empty_boxes(target, self._per_object)
         return target if self.target_transform is None else self.target_transform(target)
+
+    @cached_property
+    def _move_check(self) -> MoveCheck:
+        return MoveCheck(self.pack.header.recipe.channels, self.stored_dtype)
+
+    def _transform_as(self, sample: int, image: torch.Tensor) -> Any:
+        """Returns what the transform makes of `image`, given that sample's target."""
+        return self.run(self.steps(), image, self.read_targets([sample])[0])[0]
+
+    @cached_property
+    def _per_object(self) -> PerObject:
+        per_image = {field.name for field in self.fields.values() if field.kind != "boxes"}
+        return PerObject(per_image, self._other_targets)
+
+    def _other_targets(self, boxes: int) -> Iterator[Any]:
+        """Yields a target after each step of the transform, for a sample that has another number of boxes."""
+        field = self.pack.header.field_of_kind("boxes")
+        if field is None:
+            return
+        first, stop = self.sample_numbers.start, self.sample_numbers.stop
+        counts = np.diff(self.pack.ragged(f"field{field}").bounds[first : stop + 1])
+        others = np.flatnonzero((counts != boxes) & (counts > 0))
+        if not len(others):
+            return
+        sample = first + int(others[0])
+        image, target = read_image(self.pack, sample), self.placed_target(sample)
+        by_name_alone = PerObject(self.fields.keys() - {"boxes"}, lambda boxes: ())
+        for step in self.steps():
+            if type(step) is not v2.SanitizeBoundingBoxes:  # which might leave it the same number after all
+                image, target = run_together([step], image, target, by_name_alone)
+                yield target
 
     def _sample(self, index: SupportsIndex) -> int:
         try:
@@ -166,10 +218,3 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         return (
             f"<{type(self).__name__}({str(self.root)!r}{split}): {len(self):,} samples, {len(self.classes):,} classes>"
         )
-
-
-def _channels_first(sample: Any) -> Any:
-    image = sample[0] if type(sample) is tuple and sample else None
-    if type(image) is torch.Tensor and image.dtype == torch.uint8 and image.is_cpu and image.numel() > 1 << 14:
-        return torch.from_numpy(np.ascontiguousarray(image.numpy())), *sample[1:]
-    return sample

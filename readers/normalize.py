@@ -8,6 +8,11 @@ from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
 from readers.format.recipe import Statistics
+from readers.transforms import Transform, steps_of
+
+_FULL_SCALES = {torch.uint8: 255, torch.uint16: 65535}
+# With its prefetcher, timm's `create_loader` ends the transform with one of these.
+_TIMM_PREFETCHER_STEPS = ("MaybePILToTensor", "ToNumpy")
 
 
 def coefficients(statistics: Statistics, full_scale: float) -> tuple[torch.Tensor, torch.Tensor]:
@@ -44,6 +49,17 @@ class Normalizer(torch.nn.Module):
         return torch.addcmul(shift, images.float() if images.dtype == torch.uint16 else images, scale)
 
 
+def check_not_for_prefetcher(transform: Transform | None) -> None:
+    """Refuses a transform whose output timm's prefetcher casts to uint8, and then normalizes itself."""
+    for kind in map(type, steps_of(transform)[-1:]):
+        if kind.__module__.startswith("timm.") and kind.__name__ in _TIMM_PREFETCHER_STEPS:
+            raise ValueError(
+                f"The transform was replaced by one that ends in timm's {kind.__name__}, as create_loader does. timm's "
+                "prefetcher needs uint8 and normalizes by itself, so remove normalize=True, and use no float16 pack. "
+                "If you do not use the prefetcher, pass the transform to LMDBDataset(transform=...)."
+            )
+
+
 def normalize_sample(image: Any, statistics: Statistics) -> Any:
     """What a transform returned (an image, or a list or dict of views of it) as normalized float32."""
     if isinstance(image, dict):
@@ -56,7 +72,9 @@ def normalize_sample(image: Any, statistics: Statistics) -> Any:
     if not isinstance(image, torch.Tensor) or image.dim() < 3 or image.shape[-3] != channels:
         found = f"{type(image).__name__} {list(getattr(image, 'shape', ()))}"
         raise ValueError(f"normalize=True needs a [{channels}, H, W] tensor from the transform, but got {found}.")
-    full_scale = {torch.uint8: 255, torch.uint16: 65535}.get(image.dtype, 1)
+    if image.dtype not in _FULL_SCALES and not image.is_floating_point():
+        raise ValueError(f"normalize=True needs uint8 or 0..1 floats from the transform, but got {image.dtype}.")
+    full_scale = _FULL_SCALES.get(image.dtype, 1)
     # Noise and erasing may leave 0..1 in places, but not in most.
     if full_scale == 1 and ((image < -0.1) | (image > 1.1)).float().mean() > 0.35:
         raise ValueError(

@@ -1,17 +1,21 @@
 """Targets that lie on the pixels: masks and boxes. They go through the transform together with their image."""
 
+import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from readers.per_object import PerObject
 from readers.transforms import FROM_PIL, Transform, as_pil, callables_in, run_step
 
-# The entries of a target that have a value for each box
-PER_BOX = ("boxes", "labels", "iscrowd", "difficult")
+_FLAGS = ("iscrowd", "difficult")
+_CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 _IMAGE_ALONE = (*FROM_PIL, v1.Normalize, v1.ConvertImageDtype)
 
 
@@ -26,13 +30,14 @@ def check_transform(transform: Transform | None) -> None:
             )
 
 
-def run_together(steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
+def run_together(steps: Sequence[Transform], image: Any, target: Any, per_object: PerObject) -> tuple[Any, Any]:
+    """Runs each step on the image and its target, and returns both."""
+
     def on_both(image: Any) -> Any:
         nonlocal target
         marked = image.as_subclass(tv_tensors.Image) if isinstance(image, torch.Tensor) else image
         try:
-            sanitizes = type(step) is v2.SanitizeBoundingBoxes and isinstance(target, dict)
-            result = _sanitize(step, marked, target) if sanitizes else step(marked, target)
+            result = _with_our_sanitizing(step, per_object)(marked, target)
         except TypeError as error:
             error.add_note("This pack has masks or boxes, so each step of the transform is given (image, target).")
             raise
@@ -46,25 +51,54 @@ def run_together(steps: Sequence[Transform], image: Any, target: Any) -> tuple[A
     return image, target
 
 
-def without_empty_boxes(target: Any) -> Any:
-    """A crop may leave nothing of a box, which torchvision's detectors refuse."""
-    if not (isinstance(target, dict) and isinstance(boxes := target.get("boxes"), torch.Tensor)):
+def without_empty_boxes(target: Any, per_object: PerObject) -> Any:
+    """Drops the objects of whose box a crop left nothing, since torchvision's detectors refuse them."""
+    boxes = _boxes_of(target)
+    if boxes is None:
         return target
-    # A step that drops boxes and knows nothing of the flags leaves them out of line.
-    target = {k: v for k, v in target.items() if k not in PER_BOX[2:] or len(v) == len(boxes)}
+    target = _without_stale_flags(target)
     if getattr(boxes, "format", None) != tv_tensors.BoundingBoxFormat.XYXY:
         return target
     corners = boxes.as_subclass(torch.Tensor).numpy()
-    if (kept := (corners[:, 2:] > corners[:, :2]).all(1)).all():
-        return target
-    target |= {name: target[name][kept] for name in PER_BOX if name in target}
-    return target | {"boxes": tv_tensors.wrap(target["boxes"], like=boxes)}
+    return per_object.select(target, (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1]))
 
 
-def _sanitize(step: Any, image: Any, target: dict[str, Any]) -> tuple[Any, Any]:
-    """Left alone, it would drop only the labels with the boxes, and take a mask's rows for one mask each."""
-    if step.labels_getter == "default":
-        flags = [target[name] for name in PER_BOX[1:] if name in target]
-        step = v2.SanitizeBoundingBoxes(step.min_size, step.min_area, labels_getter=lambda _: flags)
-    image, kept = step(image, {name: value for name, value in target.items() if name != "mask"})
-    return image, target | kept
+def _with_our_sanitizing(step: Any, per_object: PerObject) -> Transform:
+    """Returns `step` with `_sanitize` in place of each `SanitizeBoundingBoxes`, also inside v2's containers."""
+    if type(step) is v2.SanitizeBoundingBoxes:
+        return partial(_sanitize, step, per_object)
+    if type(step) in _CONTAINERS:
+        parts = [_with_our_sanitizing(part, per_object) for part in step.transforms]
+        if parts != list(step.transforms):
+            step = copy.copy(step)
+            vars(step)["transforms"] = parts  # a Module refuses a list in place of a ModuleList
+    return step
+
+
+def _sanitize(step: Any, per_object: PerObject, image: Any, target: Any) -> tuple[Any, Any]:
+    """Lets the step choose the boxes. Left alone, it would miss most per-object values, and cut rows from a mask."""
+    boxes = _boxes_of(target)
+    if not isinstance(boxes, tv_tensors.BoundingBoxes):
+        return step(image, target)
+    named = step.labels_getter((image, target)) if callable(step.labels_getter) else target.get("labels")
+    if named is None:
+        named = []
+    elif isinstance(named, torch.Tensor):
+        named = [named]
+    for values in named:
+        if len(values) != len(boxes):
+            raise ValueError(f"SanitizeBoundingBoxes was given {len(boxes)} boxes, but {len(values)} labels.")
+    choose = v2.SanitizeBoundingBoxes(step.min_size, step.min_area)
+    chosen = choose({"boxes": boxes, "labels": torch.arange(len(boxes), device="cpu")})["labels"]
+    kept = np.isin(np.arange(len(boxes)), chosen.numpy())
+    return image, per_object.select(_without_stale_flags(target), kept, named)
+
+
+def _without_stale_flags(target: dict[str, Any]) -> dict[str, Any]:
+    """A step that drops boxes and knows nothing of the flags leaves them out of line."""
+    return {name: value for name, value in target.items() if name not in _FLAGS or len(value) == len(target["boxes"])}
+
+
+def _boxes_of(target: Any) -> torch.Tensor | None:
+    boxes = target.get("boxes") if isinstance(target, dict) else None
+    return boxes if isinstance(boxes, torch.Tensor) else None

@@ -1,7 +1,7 @@
 """Stored labels to the targets that a model trains on."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from torchvision import tv_tensors
 from readers.format.fields import NO_LABEL, read_labels
 from readers.format.index import Array
 from readers.format.pack import Pack
+
+READ_ONLY = "targets are the pack's own. To relabel, use target_transform or override __getitem__."
 
 
 class Placed(NamedTuple):
@@ -65,8 +67,37 @@ def spatial_target(pack: Pack, sample: int, index: int, placed: Placed, room: to
     return target if len(target) > 1 else target.popitem()[1]
 
 
+def _refuse_edit(*_: Any, **__: Any) -> NoReturn:
+    raise TypeError(READ_ONLY)
+
+
+class ReadOnlyTargets(list[Any]):
+    """A list that refuses edits, since they would relabel nothing. Its slices and copies are plain lists."""
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_edit
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse_edit
+
+    def __init__(self, targets: Iterable[Any]) -> None:
+        super().__init__(_ReadOnlyFields(target) if isinstance(target, dict) else target for target in targets)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
+
+class _ReadOnlyFields(dict[str, Any]):
+    """One sample's labels, in a pack with several. Its copies are plain dicts."""
+
+    __setitem__ = __delitem__ = __ior__ = _refuse_edit
+    update = setdefault = pop = popitem = clear = _refuse_edit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
 class LazyTargets(Sequence[Any]):
-    """All of a pack's masks at once would not fit in memory."""
+    """Reads each target on demand, since all of a pack's masks at once would not fit in memory."""
+
+    __setitem__ = __delitem__ = _refuse_edit
 
     def __init__(self, read: Callable[[int], Any], samples: range) -> None:
         self._read, self._samples = read, samples
@@ -75,11 +106,9 @@ class LazyTargets(Sequence[Any]):
         return len(self._samples)
 
     def __getitem__(self, index: Any) -> Any:
-        return (
-            list(map(self._read, self._samples[index]))
-            if isinstance(index, slice)
-            else self._read(self._samples[index])
-        )
+        if isinstance(index, slice):
+            return list(map(self._read, self._samples[index]))
+        return self._read(self._samples[index])
 
 
 def _field_targets(pack: Pack, number: int, samples: Sequence[int]) -> list[Any]:

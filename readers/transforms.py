@@ -66,7 +66,7 @@ def prepare_steps(transform: Transform | None, *, normalize: bool, stored: torch
         if stored != torch.uint8 or any(isinstance(part, _TO_PIL) for part in parts):
             break
         if any(isinstance(part, FROM_PIL) for part in parts):
-            return [as_pil, *steps] if number or not isinstance(step, FROM_PIL) else steps
+            return [as_pil, *steps] if number or type(step) not in FROM_PIL else steps
     return steps
 
 
@@ -77,27 +77,39 @@ def run_steps(steps: Sequence[Transform], image: Any) -> Any:
 
 
 def run_step(step: Transform, call: Transform, image: Any) -> Any:
-    """`call` applies `step` to an image. Around it goes what the stored types need."""
+    """`call` applies `step` to an image. Around it goes what the stored types need.
+
+    Only torchvision's own `ToTensor` and `PILToTensor` are replaced. A subclass is the user's code, and is called.
+    """
     dtype = image.dtype if isinstance(image, torch.Tensor) else None
-    if dtype and isinstance(step, FROM_PIL):
+    if dtype and type(step) in FROM_PIL:
         if isinstance(step, TO_TENSOR) and not dtype.is_floating_point:
             floats = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format)
             return floats.div_(torch.iinfo(dtype).max)
         return image
     if dtype == torch.uint16 and type(step).__module__.startswith("torchvision") and not isinstance(step, _ANY_DTYPE):
         # torch has few kernels for uint16.
-        return tree_map_only(
-            torch.Tensor, lambda t: (t * 65535).round_().clamp_(0, 65535).to(torch.uint16), call(image / 65535)
-        )
+        return tree_map_only(torch.Tensor, _to_uint16, call(image.to(torch.float32).div_(65535)))
     if dtype == torch.float16 and not isinstance(step, CASTS):
         # On a CPU, torch's warps give NaN in float16.
-        return tree_map_only(torch.Tensor, lambda t: t.half() if t.is_floating_point() else t, call(image.float()))
+        return tree_map_only(torch.Tensor, _to_float16, call(image.to(torch.float32)))
     try:
         return call(image)
     except (TypeError, AttributeError) as error:
         if "should be PIL" in str(error) or "'Tensor' object" in str(error):
             error.add_note("This step was given a tensor. If it needs a PIL image, put ToPILImage() first.")
         raise
+
+
+# Both keep a tv_tensors.Image one, which `to` and in-place operations do, but `half` and `*` do not.
+
+
+def _to_uint16(image: torch.Tensor) -> torch.Tensor:
+    return image.clone().mul_(65535).round_().clamp_(0, 65535).to(torch.uint16)
+
+
+def _to_float16(image: torch.Tensor) -> torch.Tensor:
+    return image.to(torch.float16) if image.is_floating_point() else image
 
 
 def _check_part(part: Any, normalize: bool, stored_normalized: bool) -> None:

@@ -1,8 +1,13 @@
+import copy
+import json
 import multiprocessing
+import operator
 import os
 import pickle
+import random
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,7 +22,7 @@ from torchvision.models import ResNet18_Weights
 from torchvision.transforms import v2
 
 from packer.build import plan
-from readers import LMDBDataset, PackError
+from readers import LMDBDataset, Loader, PackError
 
 
 def images_of(dataset):
@@ -190,6 +195,101 @@ def test_a_subclass_is_not_bypassed(packs):
 
     [batch] = torch_data.DataLoader(torch_data.Subset(WithPaths(packs["raw"]), [4, 0]), 2)
     assert list(batch[2]) == ["bee/0.jpg", "ant/0.jpg"]
+
+
+def test_a_wrapper_that_forwards_attributes_is_not_bypassed(packs):
+    class Relabelled:
+        def __init__(self, dataset):
+            self.dataset = dataset
+
+        def __getattr__(self, name):
+            return getattr(self.dataset, name)
+
+        def __len__(self):
+            return len(self.dataset)
+
+        def __getitem__(self, index):
+            return self.dataset[index][0], 100 + index
+
+    wrapper = Relabelled(LMDBDataset(packs["raw"]))
+    for dataset in (wrapper, torch_data.Subset(wrapper, range(12))):
+        for make in (torch_data.DataLoader, Loader):
+            [(_, targets)] = make(dataset, 12)
+            assert targets.tolist() == list(range(100, 112))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda targets: operator.setitem(targets, 0, 3),
+        lambda targets: operator.setitem(targets, slice(None), [3] * 12),
+        lambda targets: operator.delitem(targets, 0),
+        lambda targets: operator.iadd(targets, [3]),
+        lambda targets: operator.imul(targets, 2),
+        lambda targets: targets.append(3),
+        lambda targets: targets.pop(),
+        lambda targets: targets.sort(reverse=True),
+        random.shuffle,
+    ],
+)
+def test_targets_refuse_edits(packs, edit):
+    dataset = LMDBDataset(packs["raw"])
+    assert dataset.targets == [0] * 4 + [1] * 4 + [2] * 4
+    for owner in (dataset, pickle.loads(pickle.dumps(dataset)), copy.deepcopy(dataset)):
+        with pytest.raises(TypeError, match="target_transform"):
+            edit(owner.targets)
+
+
+def test_targets_of_several_labels_refuse_edits(source, tmp_path, out):
+    (tmp_path / "list.csv").write_text("path,kind,weight\nant/0.jpg,ant,1.5\nbee/0.jpg,bee,2.5\n")
+    build(tmp_path / "list.csv", out, "--root", source, "--label", "kind", "--label", "weight")
+    targets = LMDBDataset(out).targets
+    with pytest.raises(TypeError, match="target_transform"):
+        targets[0]["kind"] = 1
+    assert targets == pickle.loads(pickle.dumps(targets)) == [{"kind": 0, "weight": 1.5}, {"kind": 1, "weight": 2.5}]
+    assert torch_data.default_collate(targets)["kind"].tolist() == [0, 1]
+
+
+def test_targets_read_as_a_list_whose_copies_are_the_callers(packs):
+    targets, expected = LMDBDataset(packs["raw"]).targets, [0] * 4 + [1] * 4 + [2] * 4
+    assert isinstance(targets, list) and Counter(targets) == {0: 4, 1: 4, 2: 4}
+    assert np.array(targets).tolist() == torch.tensor(targets).tolist() == json.loads(json.dumps(targets)) == expected
+    for own in (targets[:], targets.copy(), copy.copy(targets), pickle.loads(pickle.dumps(targets))):
+        assert own == expected
+        own[0] = 3
+    assert targets == expected
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize(("use_prefetcher", "message"), [(True, "prefetcher needs uint8"), (False, "Remove Normalize")])
+@pytest.mark.parametrize(("codec", "normalize"), [("raw", True), ("float16", False)])
+def test_timms_loader_never_gets_normalized_pixels(packs, is_training, use_prefetcher, message, codec, normalize):
+    timm_data = pytest.importorskip("timm.data")
+    dataset = LMDBDataset(packs[codec], normalize=normalize)
+    options = {"is_training": is_training, "use_prefetcher": use_prefetcher, "color_jitter": None, "num_workers": 0}
+    loader = timm_data.create_loader(dataset, (3, 32, 32), 4, device=torch.device("cpu"), **options)
+    with pytest.raises(ValueError, match=message):
+        next(iter(loader))
+
+
+@pytest.mark.parametrize("use_prefetcher", [False, True])
+def test_timm_and_the_pack_may_each_normalize_alone(packs, use_prefetcher):
+    timm_data = pytest.importorskip("timm.data")
+    dataset = LMDBDataset(packs["raw"])
+    expected = normalized(images_of(dataset), dataset)
+    options = {"mean": dataset.mean, "std": dataset.std, "crop_pct": 1, "use_prefetcher": use_prefetcher}
+    loader = timm_data.create_loader(dataset, (3, 32, 32), 12, num_workers=0, device=torch.device("cpu"), **options)
+    torch.testing.assert_close(next(iter(loader))[0], expected)
+    transform = timm_data.create_transform(32, crop_pct=1, normalize=False)
+    torch.testing.assert_close(images_of(LMDBDataset(packs["raw"], transform=transform, normalize=True)), expected)
+
+
+@pytest.mark.parametrize("transform", [lambda image: image > 127, lambda image: image.long() // 255])
+def test_other_integers_than_pixels_are_not_normalized(packs, transform):
+    dataset = LMDBDataset(packs["raw"], transform=transform, normalize=True)
+    for samples in (dataset, Loader(dataset)):
+        with pytest.raises(ValueError, match="needs uint8"):
+            list(samples)
 
 
 def test_torchs_wrappers_and_samplers(packs):

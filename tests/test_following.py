@@ -120,9 +120,25 @@ def test_the_loader_yields_what_a_dataloader_would(painted, device, pack, steps)
     assert "per sample" not in repr(loader)
     for ours, theirs in zip(loader, DataLoader(dataset, 3, collate_fn=readers.collate), strict=True):
         assert isinstance(ours[0], list) == isinstance(theirs[0], list) == (pack == "short" and not steps)
-        level = 1 if theirs[0][0].dtype == torch.uint8 else 2 / 255
+        level = 1 if theirs[0][0].dtype == torch.uint8 else 1 / 255
+        if "Normalize" in repr(steps):
+            level /= 0.5
         torch.testing.assert_close(ours[0], theirs[0], atol=3 * level, rtol=0, check_device=False)
         torch.testing.assert_close(ours[1], theirs[1], atol=1e-4, rtol=0, check_device=False)
+
+
+@pytest.mark.parametrize("steps", [[], [v2.Resize(50), v2.RandomHorizontalFlip()]])
+@pytest.mark.parametrize("inference", [False, True])
+def test_a_device_cache_serves_boxes_of_unequal_shapes(painted, device, steps, inference):
+    dataset = LMDBDataset(painted / "short", transform=v2.Compose(steps) if steps else None)
+    with torch.inference_mode(inference):
+        cached, plain = (Loader(dataset, 3, seed=0, device=device, cache=cache) for cache in ("device", None))
+        for _ in range(2):
+            for (images, targets), (wanted, wanted_targets) in zip(cached, plain, strict=True):
+                assert isinstance(images, list)
+                levels = 2 * bool(steps) + (device == "cuda")
+                torch.testing.assert_close(images, wanted, atol=levels, rtol=0)
+                torch.testing.assert_close(targets, wanted_targets)
 
 
 def test_masks_batch_with_a_stock_dataloader_and_follow_random_crops(painted, device):

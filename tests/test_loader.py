@@ -1,10 +1,12 @@
 """What Loader yields. Each test with `device` runs on CPU threads, as batch operations on the CPU, and on a GPU."""
 
 import os
+import pickle
 import threading
 
 import numpy as np
 import pytest
+import simplejpeg
 import torch
 from helpers import build, fill, flip_bit, picture, save
 from hypothesis import HealthCheck, given, settings
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import ImageOps
 from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate, random_split
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from readers import LMDBDataset, Loader, PackError
@@ -49,17 +52,53 @@ def joined(loader):
     return [torch.cat(part).cpu() for part in zip(*loader, strict=True)]
 
 
+def one_level(dataset):
+    """What one step of a stored pixel's 0..255 comes to in the dataset's images, as [C, 1, 1]."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    level, is_scaled = torch.ones(1), False
+    for step in getattr(dataset.transform, "transforms", [dataset.transform]):
+        if isinstance(step, v1.ToTensor | v2.ToTensor) or (isinstance(step, v2.ToDtype) and step.scale):
+            level, is_scaled = level / 255, True
+        elif isinstance(step, v1.Normalize | v2.Normalize):
+            level = level / torch.tensor(step.std)
+    if dataset.normalize or dataset.stored_normalized:
+        level = level / torch.tensor(dataset.std) / (1 if is_scaled else 255)
+    return level.view(-1, 1, 1)
+
+
 def assert_like_dataloader(dataset, device, levels=0, **options):
-    """`levels` is the error allowed on a 0..255 scale. A level is about 0.02 once normalized."""
+    """`levels` is the error allowed on the 0..255 scale of the stored pixels, whatever the scale of the images."""
     loader, expected = Loader(dataset, 4, device=device, **options), list(DataLoader(dataset, 4))
     assert len(loader) == len(expected)
+    allowed = 1e-5 + (levels * one_level(dataset) if levels else 0)
     for (images, targets), (wanted, wanted_targets) in zip(loader, expected, strict=True):
         assert images.is_contiguous(memory_format=torch.channels_last)
         assert images.device.type == targets.device.type == device
-        level = 1 if wanted.dtype == torch.uint8 else 0.022
-        torch.testing.assert_close(images.cpu(), wanted, atol=level * levels + 1e-5, rtol=0)
+        assert (images.shape, images.dtype) == (wanted.shape, wanted.dtype)
+        assert ((images.cpu().float() - wanted.float()).abs() / allowed).max() <= 1
         assert torch.equal(targets.cpu(), wanted_targets)
     return loader
+
+
+@pytest.mark.parametrize(
+    ("steps", "normalize"),
+    [
+        ([], False),
+        ([], True),
+        ([v1.ToTensor()], False),
+        ([v1.ToTensor()], True),
+        ([v2.ToDtype(torch.float32)], False),
+        ([v2.ToDtype(torch.float32, scale=True), v2.Normalize(*NORMALIZE)], False),
+    ],
+)
+def test_a_level_in_these_tests_is_one_real_level(packs, steps, normalize):
+    dark, light = (
+        LMDBDataset(packs["raw"], transform=v1.Compose([v2.ToImage(), fill, *steps]), normalize=normalize)
+        for fill in (lambda image: image * 0 + 100, lambda image: image * 0 + 101)
+    )
+    difference = light[0][0].float() - dark[0][0].float()
+    torch.testing.assert_close(difference, one_level(dark).expand_as(difference), atol=0, rtol=1e-3)
 
 
 @pytest.mark.parametrize("codec", ["jpeg", "raw", "float16"])
@@ -95,7 +134,7 @@ FUSED = {
 def test_fused_steps_match_torchvision(ragged, device, name, version, codec):
     steps = FUSED[name](version)
     resizes = sum("Resize" in type(step).__name__ for step in steps)
-    levels = (2 * resizes + jpeg_levels(device, codec)) * {"unscaled": 50, "evaluate": 2}.get(name, 1)
+    levels = (2 * resizes + jpeg_levels(device, codec)) * {"evaluate": 2}.get(name, 1)
     loader = assert_like_dataloader(LMDBDataset(ragged[codec], transform=version.Compose(steps)), device, levels)
     assert "per sample" not in repr(loader)
 
@@ -110,11 +149,24 @@ def test_lanczos_is_fused_too(ragged, device):
     assert "per sample" not in repr(assert_like_dataloader(LMDBDataset(ragged["raw"], transform=transform), device, 4))
 
 
-def test_subsampled_jpegs_decode_alike_when_cut_short(ragged, out):
+def test_subsampled_jpegs_decode_alike_when_cut_short(ragged, out, monkeypatch):
+    """A crop ahead of a resize is decoded only down to its last row. A cache decodes whole images."""
+
+    def decode_and_note(*arguments, **options):
+        pixels = decode(*arguments, **options)
+        decoded_rows.append(len(pixels))
+        return pixels
+
     build(ragged["raw"].with_name("raw"), out, "--chroma", 420)
+    whole_rows = sum(image.shape[1] for image, _ in LMDBDataset(out))
+    decode, decoded_rows = simplejpeg.decode_jpeg, []
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", decode_and_note)
     for height in range(20, 38):
-        window = [v2.CenterCrop(70), v2.RandomVerticalFlip(1), v2.CenterCrop((height, 70))]
-        assert_like_dataloader(LMDBDataset(out, transform=v2.Compose(window)), "cpu")
+        dataset = LMDBDataset(out, transform=v2.Compose([v2.CenterCrop((height, 70)), v2.Resize((height, 80))]))
+        whole = joined(Loader(dataset, cache="ram"))[0]
+        decoded_rows.clear()
+        assert torch.equal(joined(Loader(dataset))[0], whole)
+        assert len(decoded_rows) == len(dataset) and sum(decoded_rows) < 0.8 * whole_rows
 
 
 sizes = st.tuples(st.integers(1, 140), st.integers(1, 140))
@@ -192,6 +244,86 @@ def test_other_steps_run_per_sample(ragged, device, steps, normalize):
     description = repr(assert_like_dataloader(dataset, device))
     assert "CenterCrop: fused" in description
     assert f"{type(steps[0]).__name__}: per sample" in description
+
+
+FOR_IMAGES = {
+    "cast": v2.ToDtype({tv_tensors.Image: torch.float64, "others": None}, scale=True),
+    "fill": v2.RandomCrop(36, padding=2, fill={tv_tensors.Image: 200, "others": 0}),
+    "lambda": v2.Lambda(lambda image: image // 2, tv_tensors.Image),
+}
+
+
+@pytest.mark.filterwarnings("ignore:scale was set to True")
+@pytest.mark.parametrize("name", FOR_IMAGES)
+@pytest.mark.parametrize("collate_fn", [None, default_collate])
+@pytest.mark.parametrize(
+    "leading",
+    [[v2.ToImage()], [v2.ToImage(), v2.RandomHorizontalFlip(1)], [v2.ToImage(), v2.ToPureTensor()]],
+    ids=["alone", "then fused", "undone"],
+)
+def test_steps_for_tv_images_follow_a_leading_to_image(packs, device, leading, name, collate_fn):
+    dataset = LMDBDataset(packs["raw"], transform=v2.Compose([*leading, FOR_IMAGES[name]]))
+    assert_like_dataloader(dataset, device, collate_fn=collate_fn)
+
+
+def test_a_tv_image_stays_one_in_a_float16_pack_and_for_a_collate_fn(packs):
+    negate = v2.Compose([v2.ToImage(), v2.Lambda(torch.neg, tv_tensors.Image)])
+    dataset = LMDBDataset(packs["float16"], transform=negate)
+    assert torch.equal(dataset[0][0], -LMDBDataset(packs["float16"])[0][0])
+    assert_like_dataloader(dataset, "cpu")
+    [samples] = Loader(LMDBDataset(packs["raw"], transform=v2.ToImage()), collate_fn=lambda samples: {"all": samples})
+    assert {type(image) for image, _ in samples["all"]} == {tv_tensors.Image}
+
+
+@pytest.mark.parametrize("base", [v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor])
+@pytest.mark.parametrize("before", [[], [v1.CenterCrop(32)]])
+def test_a_subclass_of_to_tensor_is_called_with_a_pil_image(packs, device, base, before):
+    class Mirrored(base):
+        def __call__(self, image):
+            return super().__call__(ImageOps.mirror(image))
+
+    dataset = LMDBDataset(packs["raw"], transform=v1.Compose([*before, Mirrored()]))
+    assert torch.equal(dataset[0][0], LMDBDataset(packs["raw"], transform=base())[0][0].flip(2))
+    assert_like_dataloader(dataset, device)
+
+
+@pytest.mark.parametrize("cache", [None, "ram", "device"])
+@pytest.mark.parametrize(("when_made", "when_read"), [(True, True), (True, False), (False, True)])
+def test_inference_mode_changes_nothing(packs, device, cache, when_made, when_read):
+    transforms = [None, v2.RandomResizedCrop(16), v2.RandomResizedCrop(80)]
+    variants = [(transform, None) for transform in transforms]
+    if cache != "device":
+        variants += [(v2.RandomInvert(1), None), (None, default_collate)]
+    for codec in ("jpeg", "float16"):
+        for transform, collate_fn in variants:
+            if codec == "float16" and isinstance(transform, v2.RandomInvert):
+                continue
+            options = {"batch_size": 5, "seed": 0, "device": device, "cache": cache, "collate_fn": collate_fn}
+            with torch.inference_mode(when_made):
+                dataset = LMDBDataset(packs[codec], transform=transform, normalize=True)
+                loader = Loader(dataset, **options)
+            plain = Loader(dataset, **options)
+            for mode in (when_read, not when_read):
+                with torch.inference_mode(mode):
+                    found = [(images.cpu(), torch.is_inference_mode_enabled()) for images, _ in loader]
+                assert {inside for _, inside in found} == {mode}
+                assert torch.equal(torch.cat([images for images, _ in found]), joined(plain)[0])
+
+
+@pytest.mark.parametrize("cache", [None, "ram", "device"])
+@pytest.mark.parametrize("steps", [0, 1, None])
+def test_a_pickled_loader_is_small_and_goes_on_as_the_original(source, out, device, cache, steps):
+    build(source, out, "--size", 96, "--codec", "raw")
+    loader = Loader(LMDBDataset(out, transform=v2.RandomCrop(20)), 5, True, device=device, cache=cache)
+    joined(loader)
+    for step, _ in enumerate(loader):
+        if step == steps:
+            break
+    pickled = pickle.dumps(loader)
+    assert len(pickled) < 10_000  # one image has 27,648 bytes
+    copy = pickle.loads(pickled)
+    assert (copy.state_dict(), repr(copy)) == (loader.state_dict(), repr(loader))
+    assert torch.equal(joined(copy)[0], joined(loader)[0])
 
 
 def test_the_datasets_guards_hold(packs):

@@ -91,10 +91,15 @@ def plan_for(dataset: LMDBDataset, dtype: torch.dtype | None) -> Plan:
         last = len(steps)
     elif dtype and finish.dtype.is_floating_point:
         finish = replace(finish, dtype=dtype)
-    leading, middle = steps[:first], steps[first:last]
+    leading, middle, trailing = steps[:first], steps[first:last], steps[last:]
     if middle and wants_pil and not any(type(step) in _REWRAPS for step in leading):
         middle.insert(0, as_pil)
-    return Plan(leading, middle, steps[last:], moves, finish)
+    # The fused steps give a plain tensor, but later steps may act only on a tv_tensors.Image.
+    wrappers = [step for step in leading if type(step) in (v2.ToImage, v2.ToPureTensor)]
+    if wrappers and type(wrappers[-1]) is v2.ToImage:
+        leading.remove(wrappers[-1])
+        (middle or trailing).insert(0, wrappers[-1])
+    return Plan(leading, middle, trailing, moves, finish)
 
 
 def _changes_targets(step: Any) -> bool:
