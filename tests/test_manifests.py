@@ -49,6 +49,24 @@ def test_a_table_as_people_save_it_gives_the_same_samples(manifest, out, text):
     assert labelled(out) == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("header", "separator"),
+    [("3\nBald Young Smiling \n", "  "), ("Bald Young Smiling\r\n", " "), ("Bald\tYoung\tSmiling\n", "\t")],
+)
+def test_a_header_with_no_name_for_the_images_names_the_columns_after_them(manifest, out, header, separator):
+    rows = ["007.png 1 -1 -1", "c.png -1 1 -1", "c.png -1 -1 1"]
+    source = manifest(header + "\n".join(rows).replace(" ", separator), "list.txt")
+    build(source, out, "--label", "Smiling:number")
+    assert LMDBDataset(out).targets == [-1, -1, 1]
+
+
+def test_a_header_that_may_be_one_column_off_is_refused(manifest, out):
+    source = manifest("Bald,Young,Smiling,\n007.png,1,0,0\nc.png,0,0,1\n")
+    assert "one column off" in run("build", source, out, "--label", "Smiling").stderr
+    build(source, out, "--label", "Young", "--path-column", "Bald")
+    assert LMDBDataset(out).targets == [1, 0]
+
+
 def test_bare_ids_without_a_header(manifest, out):
     build(manifest("007,NA\na b,cat\nc,NA\n"), out, "--path-column", 1)
     assert labelled(out) == EXPECTED

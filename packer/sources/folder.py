@@ -2,15 +2,17 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
 from packer.errors import BadFile, BuildError
 from packer.sources.layout import Folder, arrange
+from packer.sources.limits import MAX_LABEL_FILE_BYTES, check_depth, read_whole
 from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is_litter, names_no_type, starts_as_image
-from packer.sources.sidecars import Sidecars
+from packer.sources.progress import counted
+from packer.sources.sidecars import Sidecars, sidecars_among
 from packer.sources.source import Item, Request, Source
 from packer.sources.table import TABLE_SUFFIXES
 from readers.format.files import LISTED_NAME, READ_FLAGS
@@ -21,11 +23,13 @@ def open_folder(request: Request, tree: Folder) -> Source:
     root, others = request.path, tree.other_files()
     items, columns, notes = arrange(root, tree, request.known_classes)
     labels, sidecars = tuple(columns), Sidecars(request)
-    beside = sidecars.among(others, items)
+    beside = sidecars_among(others, items)
     # Class folders give what ImageFolder gives, unless more is asked for.
     if request.labels != ("none",) and (request.labels or (not columns and 2 * len(beside) > len(items))):
-        for path in beside:
-            sidecars.add(path, (root / path).read_bytes())
+        suffixes = sidecars.needed_suffixes(beside, columns)
+        for path in counted(beside, request.on_listed):
+            if path.lower().endswith(suffixes):
+                sidecars.add(path, read_whole(root / path, MAX_LABEL_FILE_BYTES))
         columns |= sidecars.columns(items)
         others = sorted(set(others) - set(beside))
     elif 2 * len(beside) > len(items):
@@ -43,10 +47,10 @@ def open_folder(request: Request, tree: Folder) -> Source:
     )
 
 
-def scan(root: Path, left_out: Sequence[Path]) -> Folder:
+def scan(root: Path, left_out: Sequence[Path], on_listed: Callable[[int], None]) -> Folder:
     """Lists `root`, without litter, packs and the folders `left_out`."""
     statuses = [path.stat() for path in (root, *left_out) if path.exists()]
-    return _scan(str(root), "", frozenset((status.st_dev, status.st_ino) for status in statuses))
+    return _scan(str(root), "", frozenset((status.st_dev, status.st_ino) for status in statuses), on_listed)
 
 
 def read_file(prefix: str, path: str, size_bytes: int, where: None) -> bytes:
@@ -67,11 +71,14 @@ def read_file(prefix: str, path: str, size_bytes: int, where: None) -> bytes:
     return data
 
 
-def _scan(directory: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> Folder:
+def _scan(
+    directory: str, prefix: str, ancestors: frozenset[tuple[int, int]], on_listed: Callable[[int], None]
+) -> Folder:
+    check_depth(directory.removesuffix(prefix[:-1].replace("/", os.sep)), prefix[:-1])
     folder = Folder(prefix)
     with os.scandir(directory) as listing:
         entries = sorted(listing, key=attrgetter("name"))
-    for entry in entries:
+    for entry in counted(entries, on_listed):
         name = entry.name.lower()
         if is_litter(name):
             continue
@@ -88,7 +95,8 @@ def _scan(directory: str, prefix: str, ancestors: frozenset[tuple[int, int]]) ->
             status = os.stat(entry.path)  # on Windows, a listing has no inode numbers
             identity = (status.st_dev, status.st_ino)
             if identity not in ancestors and not is_pack(entry.path):
-                folder.children[entry.name] = _scan(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
+                inner = f"{prefix}{entry.name}/"
+                folder.children[entry.name] = _scan(entry.path, inner, ancestors | {identity}, on_listed)
         elif name.endswith(IMAGE_SUFFIXES) or (names_no_type(name) and entry.is_file() and _is_image(entry.path)):
             size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else 0
             folder.images.append(Item(prefix + entry.name, size_bytes, status.st_mtime_ns))

@@ -27,6 +27,12 @@ class Folder:
     def other_files(self) -> list[str]:
         return [path for folder in self.walk() for path in folder.others]
 
+    def empty_folders(self) -> list[str]:
+        """Returns the paths of the folders below this one that hold nothing at all."""
+        return [
+            folder.prefix[:-1] for folder in self.walk()[1:] if not (folder.images or folder.children or folder.others)
+        ]
+
     def items(self, split: str) -> list[Item]:
         # ImageFolder's order: by directory path, then by file name.
         folders = sorted(self.walk(), key=lambda folder: folder.prefix[:-1])

@@ -1,6 +1,5 @@
 """A user's own listing: a row for each image, with its path and perhaps labels and a split."""
 
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from packer.errors import BuildError
 from packer.sources.columns import find_column, take_splits
 from packer.sources.finder import Finder, as_path, read_found
+from packer.sources.limits import MAX_LABEL_FILE_BYTES, parse_json, read_whole
 from packer.sources.names import IMAGE_SUFFIXES, column_key
 from packer.sources.source import Column, Request, Source
 from packer.sources.table import Table, read_table
@@ -43,16 +43,17 @@ EXPORTED_MANIFEST, FIELDS_SUFFIX = "manifest.jsonl", ".fields.json"
 def open_manifest(request: Request) -> Source:
     root = request.root or request.path.parent
     request, fields = _as_exported(request)
-    table = read_table(request.path, [column_key(request.path_column)] if request.path_column else _PATH_NAMES)
+    path_names = [column_key(request.path_column)] if request.path_column else _PATH_NAMES
+    table = read_table(request.path, path_names, request.on_listed)
     if not any(table.values()):
         raise BuildError(f"{request.path} has no rows.")
-    files = Finder(root, request.left_out)
+    files = Finder(root, request)
     name = find_column(table, request.path_column) if request.path_column else _path_column(table, files)
     paths = list(map(as_path, table[name]))
     if name not in request.labels:
         del table[name]
     splits = take_splits(table, request.split_column) or [""] * len(paths)
-    items = files.items(paths, splits)
+    items = files.items(paths, splits, request.path)
     if all(item.where for item in items):
         raise BuildError(
             f"No file of {request.path}'s column {name!r}, such as {paths[0]!r}, is in {root}. "
@@ -80,7 +81,7 @@ def _as_exported(request: Request) -> tuple[Request, list[Field] | None]:
     if not path.exists():
         return request, None
     try:
-        about = json.loads(path.read_bytes())
+        about = parse_json(read_whole(path, MAX_LABEL_FILE_BYTES).decode("utf-8-sig"))
         columns = {name: getattr(request, name) or about[name] for name in ("path_column", "split_column")}
         return replace(request, **columns), [Field(f["name"], f["kind"], tuple(f["classes"])) for f in about["fields"]]
     except (ValueError, LookupError, TypeError) as error:
@@ -98,4 +99,4 @@ def _path_column(table: Table, files: Finder) -> str:
     candidates = sorted(dict.fromkeys(named + filled), key=lambda name: name not in filled)
     if not candidates:
         raise BuildError(f"None of the columns {', '.join(table)} looks like image paths. Name it with --path-column.")
-    return next((name for name in candidates if any(map(files.matches, heads[name]))), candidates[0])
+    return next((name for name in candidates if any(map(files.has, heads[name]))), candidates[0])

@@ -11,35 +11,40 @@ from packer.errors import BuildError
 from packer.sources.folder import scan
 from packer.sources.layout import Folder
 from packer.sources.names import IMAGE_SUFFIXES, spelling_key
+from packer.sources.pairing import Pairing
+from packer.sources.places import MASK_WORDS
 from packer.sources.source import Annotation, Item, Request, Source
-from packer.sources.splits import split_in
 
-_MASK_WORDS = r"masks?|seg|segs|segmentations?|labels?|gt|annotations?|annot|anno?|trimaps?"
-_USUAL_SUFFIX = re.compile(rf"[-_. ]({_MASK_WORDS})\Z")
-_MASK_FOLDER = re.compile(rf"(.*[-_ ]|train|val|test)?({_MASK_WORDS})")
+_USUAL_SUFFIX = re.compile(rf"[-_. ]({MASK_WORDS})\Z")
+_MASK_FOLDER = re.compile(rf"(.*[-_ ]|train|val|test)?({MASK_WORDS})")
 _IMAGE_FOLDER = re.compile("images?|imgs?")
-_ROLE = re.compile(rf"[-_ ]?(images?|imgs?|{_MASK_WORDS})[-_ ]?")
 
 
-def pair_masks(source: Source, request: Request, masks: Path) -> Source:
-    files = scan(masks, [request.out, request.root or request.path]).items("")
+def pair_masks(source: Source, request: Request, masks: Path, empty_image_folders: Collection[str]) -> Source:
+    tree = scan(masks, [request.out, request.root or request.path], request.on_listed)
+    files, empty_folders = tree.items(""), tree.empty_folders()
     if (request.root or request.path).resolve() == masks.resolve() or request.path.parent.resolve() == masks.resolve():
         files, source = _apart(files, source)
+        empty_folders = [folder for folder in empty_folders if _is_mask_folder(folder)]
     if request.mask_suffix:
         files = [file for file in files if _stem(file.path).endswith(spelling_key(request.mask_suffix))]
     # Inside the source, the folders on the way to the masks help to tell whose they are.
-    way = (
-        masks.resolve().relative_to(home).as_posix()
-        if masks.resolve().is_relative_to(home := request.path.resolve())
-        else ""
-    )
+    way, home = "", request.path.resolve()
+    if home in masks.resolve().parents:
+        way = f"{masks.resolve().relative_to(home).as_posix()}/"
+    by_path = {way + file.path: file for file in files}
+    empty_folders = [way + folder for folder in empty_folders]
     paths = {item.path for item in source.items}
-    found = _pairs({path: _stem(path) for path in paths}, files, way)
+    found = _pairs({path: _stem(path) for path in paths}, by_path, empty_image_folders, empty_folders)
     if not found and len({_stem(path).rpartition("_")[2] for path in paths}) == 1:  # 1_sat.jpg with 1_mask.png
-        found = _pairs({path: _stem(path).rpartition("_")[0] for path in paths}, files, way)
+        stems = {path: _stem(path).rpartition("_")[0] for path in paths}
+        found = _pairs(stems, by_path, empty_image_folders, empty_folders)
     if not found:
         example = f"such as {files[0].path}" if files else "which holds none"
-        raise BuildError(f"No image, such as {min(paths, default='')}, has a mask of its name in {masks}, {example}.")
+        raise BuildError(
+            f"No image, such as {min(paths, default='')}, has a mask of its name in {masks}, {example}. "
+            "Give each mask its image's name, and put it in folders named as its image's are."
+        )
     root = masks.resolve()
 
     def paired(item: Item) -> Item:
@@ -85,7 +90,7 @@ def _apart(files: list[Item], source: Source) -> tuple[list[Item], Source]:
         file
         for file in files
         if _USUAL_SUFFIX.search(_stem(file.path))
-        or any(map(_MASK_FOLDER.fullmatch, file.path.lower().split("/")[:-1]))
+        or _is_mask_folder(posixpath.dirname(file.path))
         or (file.path.lower().endswith(".png") and file.path[:-4] in photos)
     ]
     taken = {mask.path for mask in masks}
@@ -94,28 +99,40 @@ def _apart(files: list[Item], source: Source) -> tuple[list[Item], Source]:
     return masks, replace(source, items=[source.items[i] for i in kept], columns=columns)
 
 
-def _pairs(stems: dict[str, str], files: list[Item], way: str) -> dict[str, Item]:
-    """`stems` has each image's path and stem."""
-    uses = Counter(stems.values())
-    named = [(file, *parts) for file in files for parts in _cuts(_stem(file.path), uses)]
+def _is_mask_folder(folder: str) -> bool:
+    return any(map(_MASK_FOLDER.fullmatch, folder.lower().split("/")))
+
+
+def _pairs(
+    stems: dict[str, str],
+    files: dict[str, Item],
+    empty_image_folders: Collection[str],
+    empty_mask_folders: Collection[str],
+) -> dict[str, Item]:
+    """Returns the mask of each image that has one. `stems` has the images' stems, and `files` the masks, by path."""
+    known = set(stems.values())
+    cuts = {path: cut for path in files for cut in _cuts(_stem(path), known)}
     # Any suffix will do if most images have it. A rare one more likely marks another picture's mask, or an old one.
-    common = {suffix for suffix, count in Counter(entry[2] for entry in named).items() if 2 * count > len(stems)}
-    by_stem, by_place = defaultdict(list), defaultdict(list)
-    for file, stem, suffix in named:
-        if not suffix or _USUAL_SUFFIX.match(suffix) or (suffix in common and not suffix[1:].isdecimal()):
-            by_stem[stem].append(file)
-            by_place[stem, _place(f"{way}/{file.path}")].append(file)
+    uses = Counter(suffix for _, suffix in cuts.values())
+    common = {suffix for suffix, count in uses.items() if 2 * count > len(stems) and not suffix[1:].isdecimal()}
+    wanted = {
+        path: stem
+        for path, (stem, suffix) in cuts.items()
+        if not suffix or _USUAL_SUFFIX.match(suffix) or suffix in common
+    }
+    pairing = Pairing(stems, dict.fromkeys(files, "") | wanted, empty_image_folders, empty_mask_folders)
+    claims = defaultdict(list)
+    for mask, images in pairing.images_of(wanted, {}).items():
+        if len(set(map(posixpath.dirname, images))) == 1:  # a.jpg and a.tif may share a mask, but two folders may not
+            for image in images:
+                claims[image].append(mask)
     found = {}
-    for path, stem in stems.items():
-        masks = by_place.get((stem, _place(path)), [])
-        if not masks and uses[stem] == 1:
-            split = split_in(posixpath.dirname(path))[:3]
-            masks = [m for m in by_stem[stem] if not split or split_in(posixpath.dirname(m.path))[:3] in ("", split)]
-        if len(masks) > 1:
-            names = ", ".join(mask.path for mask in masks[:5])
-            raise BuildError(f"The mask of {path} could be any of {names}. Choose one kind with --mask-suffix.")
-        if masks:
-            found[path] = masks[0]
+    for image, masks in claims.items():
+        closest = [files[mask] for mask in pairing.closest_labels(image, masks)]
+        if len(closest) > 1:
+            names = ", ".join(mask.path for mask in closest[:5])
+            raise BuildError(f"The mask of {image} could be any of {names}. Choose one kind with --mask-suffix.")
+        found[image] = closest[0]
     return found
 
 
@@ -128,13 +145,8 @@ def _cuts(stem: str, known: Collection[str]) -> Iterator[tuple[str, str]]:
 
 
 def _stem(path: str) -> str:
-    """Also of a.jpg.png."""
+    """Returns the name without its image suffixes, of which a mask such as a.jpg.png has two."""
     name = spelling_key(posixpath.basename(path))
     while name.endswith(IMAGE_SUFFIXES):
         name = name.rpartition(".")[0]
     return name
-
-
-def _place(path: str) -> tuple[str, ...]:
-    """Equal for train/images/a.jpg, train_masks/a.png and masks/train/a.png."""
-    return tuple(filter(None, (_ROLE.sub("", spelling_key(part)) for part in path.split("/")[:-1])))

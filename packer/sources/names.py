@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Iterable
 
 from packer.errors import BadFile
+from packer.sources.limits import MAX_IMAGE_BYTES
 
 IMAGE_SUFFIXES = tuple(
     f".{suffix}"
     for suffix in "jpg jpeg png webp jpe jfif mpo avif tif tiff bmp gif pbm pgm ppm pnm jp2 j2k heic heif".split()  # noqa: SIM905
 )
-MAX_FILE_BYTES = 2_000_000_000
 SIGNATURE_BYTES = 16
 
 _LITTER = frozenset({"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found", "__pycache__"})
@@ -36,8 +36,8 @@ def starts_as_image(start: bytes | memoryview) -> bool:
 
 
 def check_size(size_bytes: int) -> None:
-    if size_bytes > MAX_FILE_BYTES:
-        raise BadFile(f"the file has {size_bytes:,} bytes, over the limit of {MAX_FILE_BYTES:,}")
+    if size_bytes > MAX_IMAGE_BYTES:
+        raise BadFile(f"the file has {size_bytes:,} bytes, over the limit of {MAX_IMAGE_BYTES:,}")
 
 
 def column_key(name: str) -> str:

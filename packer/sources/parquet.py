@@ -1,14 +1,15 @@
 """Parquet files with the images inside, as Hugging Face writes them."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from packer.errors import BadFile, BuildError
 from packer.sources.columns import find_column, take_splits
+from packer.sources.limits import check_regular, parse_json
+from packer.sources.shard_names import splits_of_shards
 from packer.sources.source import Column, Item, Request, Source, kept_open
-from packer.sources.splits import splits_of_shards
+from packer.sources.splits import split_in
 
 try:
     import pyarrow as pa
@@ -27,6 +28,7 @@ def open_parquet(request: Request, names: Sequence[str]) -> Source:
     classes: dict[str, tuple[str, ...]] = {}
     leaves = []
     for number, (path, split) in enumerate(zip(paths, splits_of_shards(names), strict=True)):
+        check_regular(path)
         try:
             file = pq.ParquetFile(path)
             schema = file.schema_arrow
@@ -38,11 +40,17 @@ def open_parquet(request: Request, names: Sequence[str]) -> Source:
         except pa.ArrowInvalid as error:
             raise BuildError(f"{path} is not a whole Parquet file ({error}). Download it again.") from None
         leaves.append((str(path.resolve()), stamp := path.stat().st_mtime_ns, f"{image}.bytes" if is_struct else image))
-        for name, known in _class_names(schema).items():
+        try:
+            class_names = _class_names(schema)
+        except ValueError as error:
+            raise BuildError(f"{path} has malformed Hugging Face metadata ({error}). Write it again.") from None
+        for name, known in class_names.items():
             if classes.setdefault(name, known) != known:
                 raise BuildError(f"{path} lists other classes for {name!r} than the files before it. Pack them apart.")
         for name in {**table, **values}:
-            table.setdefault(name, [None] * len(items)).extend(values.get(name, [None] * file.metadata.num_rows))
+            if name not in table:
+                table[name] = [None] * len(items)
+            table[name].extend(values.get(name, [None] * file.metadata.num_rows))
         first = len(items)
         for group in range(file.num_row_groups):
             facts = file.metadata.row_group(group)
@@ -51,9 +59,10 @@ def open_parquet(request: Request, names: Sequence[str]) -> Source:
                     own_paths and own_paths[len(items) - first]
                 ) or f"{names[number] or path.name}#{len(items) - first}"
                 items.append(Item(label, facts.total_byte_size // facts.num_rows, stamp, (number, group, row), split))
+            request.on_listed(facts.num_rows)
     if not items:
         raise BuildError(f"{request.path} has no rows.")
-    if (request.split_column or not items[0].split) and (splits := take_splits(table, request.split_column)):
+    if (request.split_column or not any(map(split_in, names))) and (splits := take_splits(table, request.split_column)):
         items = [item._replace(split=split) for item, split in zip(items, splits, strict=True)]
     columns = {name: Column(values) for name, values in table.items()}
     columns |= {name: _named(name, table[name], known) for name, known in classes.items()}
@@ -77,7 +86,8 @@ def _image_column(schema: Any, request: Request) -> str:
 
 
 def _class_names(schema: Any) -> dict[str, tuple[str, ...]]:
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    metadata = parse_json((schema.metadata or {}).get(b"huggingface", b"{}").decode())
+    features = metadata.get("info", {}).get("features", {})
     # A list of classes is written [feature] or {"feature": feature}.
     inner = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
     return {name: tuple(feature["names"]) for name, feature in inner.items() if feature.get("_type") == "ClassLabel"}

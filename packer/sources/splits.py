@@ -3,16 +3,26 @@
 import re
 from collections.abc import Collection
 
-from packer.errors import BuildError
-
 _AROUND = r"(\w+[-_ ])?({})([-_ ]?(set|data|images|imgs|\d{{1,4}}))?"
 _TRAINING = re.compile(_AROUND.format("train(ing)?"), re.IGNORECASE)
 _HELD_OUT = re.compile(_AROUND.format("val(id|idation|idate)?|dev|test(ing)?|eval(uation)?|holdout"), re.IGNORECASE)
 _OTHER = re.compile(_AROUND.format("unlabell?ed|extra|pred(iction)?s?|trainval|query|gallery"), re.IGNORECASE)
+UNLABELLED = re.compile("unlabell?ed|unsup", re.IGNORECASE)
 
 
 def is_training(name: str) -> bool:
-    return bool(_TRAINING.fullmatch(name))
+    return bool(_TRAINING.fullmatch(name)) and not UNLABELLED.search(name)
+
+
+def is_validation(name: str) -> bool:
+    return bool(_HELD_OUT.fullmatch(name)) and "test" not in name.lower()
+
+
+def role_of(word: str) -> str:
+    """Returns one spelling for each kind of split, such as "val" for valid and validation, or "" for other words."""
+    if not word.isalpha() or not (_TRAINING.fullmatch(word) or _HELD_OUT.fullmatch(word)):
+        return ""
+    return next(filter(word.casefold().startswith, ("train", "val", "dev", "test", "eval", "holdout")), "")
 
 
 def are_splits(names: Collection[str]) -> bool:
@@ -33,21 +43,5 @@ def are_splits(names: Collection[str]) -> bool:
 
 
 def split_in(path: str) -> str:
-    """The split that a shard's path names, as in data/train-00000.parquet or val/000.tar, or ""."""
-    words = reversed(re.findall(r"[a-z]+", path.lower()))
-    return next((word for word in words if _TRAINING.fullmatch(word) or _HELD_OUT.fullmatch(word)), "")
-
-
-def splits_of_shards(paths: Collection[str]) -> list[str]:
-    """Raises BuildError if only some of the shards name a split."""
-    splits = list(map(split_in, paths))
-    if any(splits) and not all(splits):
-        odd = list(paths)[splits.index("")]
-        raise BuildError(
-            f"Some files are named after splits such as {max(splits)!r}, but {odd} is not. Rename or move it."
-        )
-    return splits
-
-
-def is_validation(name: str) -> bool:
-    return bool(_HELD_OUT.fullmatch(name)) and "test" not in name.lower()
+    """Returns the last word of `path` that names a split, as in data/train-00000.parquet or val/000.tar, or ""."""
+    return next(filter(role_of, reversed(re.findall(r"[a-z]+", path.lower()))), "")

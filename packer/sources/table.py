@@ -1,35 +1,41 @@
 """CSV, TSV and JSONL files as columns, however a spreadsheet or a person has saved them."""
 
 import csv
-import json
-from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from packer.errors import BuildError
+from packer.sources.limits import MAX_CELL_CHARACTERS, MAX_JSONL_KEYS, check_regular, lines_of, parse_json
 from packer.sources.names import IMAGE_SUFFIXES, column_key
+from packer.sources.progress import counted
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 _SEPARATORS = ",\t;| "
 _HEAD_LINES = 100
-_MAX_CELL_BYTES = 1 << 24
 
 Table = dict[str, list[Any]]
 
 
-def read_table(path: Path, path_names: Collection[str]) -> Table:
+def read_table(path: Path, path_names: Collection[str], on_listed: Callable[[int], None]) -> Table:
     """CSV cells stay text. `path_names` are the keys of the columns by which a header row is known."""
+    check_regular(path)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = counted(lines_of(path, file), on_listed)
             if path.suffix.lower() in (".jsonl", ".ndjson"):
-                return _from_json(path, file)
-            separator, header_line, names = _find_header(path, list(islice(file, _HEAD_LINES)), path_names)
-            file.seek(0)
-            return _from_csv(path, islice(file, header_line, None), separator, header_line, names)
+                return _from_json(path, lines)
+            head = list(islice(lines, _HEAD_LINES))
+            separator, skipped, names = _find_header(path, head, path_names)
+            columns = _from_csv(path, chain(head[skipped:], lines), separator, skipped, names)
     except UnicodeDecodeError:
         raise BuildError(f"{path} is not UTF-8 text. Save it again as UTF-8 (in Excel: CSV UTF-8).") from None
+    _check_alignment(path, names, columns, path_names)
+    # A column without a name is a spreadsheet's margin, or pandas's row numbers.
+    return {name: column for name, column in zip(names, columns, strict=True) if name}
 
 
 def _from_json(path: Path, lines: Iterable[str]) -> Table:
@@ -40,21 +46,40 @@ def _from_json(path: Path, lines: Iterable[str]) -> Table:
         if not line.strip():
             continue
         try:
-            row = json.loads(line).items()
-        except (ValueError, AttributeError):
+            row = parse_json(line)
+            if not isinstance(row, dict):
+                raise ValueError("it is another kind of value")
+        except ValueError as error:
+            found = getattr(error, "msg", error)  # without a position, which would call every line the first
             raise BuildError(
-                f"{path}, line {number}, is not a JSON object. JSONL has one object on each line."
+                f"{path}, line {number}, is not a usable JSON object ({found}). JSONL has one object on each line."
             ) from None
-        for name, value in row:
+        for name, value in row.items():
             values = table.setdefault(spellings.setdefault(column_key(name), name), [])
             values[count:] = [*[None] * (count - len(values)), value]
+        if len(table) > MAX_JSONL_KEYS:
+            raise BuildError(
+                f"{path} has more than {MAX_JSONL_KEYS:,} different keys by line {number}. "
+                'Give every row the same keys, as in {"path": "a.jpg", "label": "cat"}.'
+            )
         count += 1
     return {name: values + [None] * (count - len(values)) for name, values in table.items()}
 
 
 def _rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    csv.field_size_limit(_MAX_CELL_BYTES)
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":  # a space at the end of a line starts no further cell
+        line = line.strip()
+    # Cutting the line leaves a cell that is too long to _from_csv, which knows the separator and the line's number.
+    return [cell.strip() for cell in next(_rows([line[:MAX_CELL_CHARACTERS]], separator), [])]
+
+
+def _is_image_name(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _find_header(path: Path, head: list[str], path_names: Collection[str]) -> tuple[str, int, list[str]]:
@@ -64,8 +89,8 @@ def _find_header(path: Path, head: list[str], path_names: Collection[str]) -> tu
     names = [name for name in path_names if not name.isdecimal()]
     found = [header for separator in _SEPARATORS for header in islice(_headers(head, separator, names), 1)]
     if not found and not names:  # the user numbered the column, so there is no header
-        first = [line for line in head if line.strip()][:1]
-        widths = {separator: len(next(_rows(first, separator), [])) for separator in _SEPARATORS}
+        first = next(filter(str.strip, head), "")
+        widths = {separator: len(_cells(first, separator)) for separator in _SEPARATORS}
         found = [(separator, 0, [str(i + 1) for i in range(width)]) for separator, width in widths.items() if width]
     if not found:
         raise BuildError(
@@ -81,12 +106,17 @@ def _headers(head: list[str], separator: str, path_names: Collection[str]) -> It
     above: list[str] = []
     named: tuple[str, int, list[str]] | None = None
     for number, line in enumerate(head):
-        cells = [cell.strip() for cell in next(_rows([line], separator), [])]
-        if any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells):
+        cells = _cells(line, separator)
+        if any(map(_is_image_name, cells)):
             has_header = len(above) == len(cells) and sum(map(bool, above)) >= sum(map(bool, cells)) - 1
             if named and not (has_header and len(named[2]) < len(cells)):  # else that was a title
                 yield named
-            yield separator, number, above if has_header else [str(i + 1) for i in range(len(cells))]
+            if has_header:
+                yield separator, number, above
+            elif _lacks_first_name(above, [_cells(row, separator) for row in head[number:]]):
+                yield separator, number, ["1", *above]
+            else:
+                yield separator, number, [str(i + 1) for i in range(len(cells))]
         if any(column_key(cell) in path_names for cell in cells) and (
             not named or sum(map(bool, cells)) > sum(map(bool, named[2]))
         ):
@@ -96,10 +126,32 @@ def _headers(head: list[str], separator: str, path_names: Collection[str]) -> It
         yield named
 
 
-def _from_csv(path: Path, lines: Iterable[str], separator: str, skipped: int, names: list[str]) -> Table:
-    keys = [column_key(name) for name in names if name]
-    if len(set(keys)) < len(keys):
-        raise BuildError(f"{path} has two columns named {max(keys, key=keys.count)!r}. Rename one.")
+def _lacks_first_name(header: list[str], rows: list[list[str]]) -> bool:
+    """Returns whether `header` names all columns but a first one of images, as R and many attribute lists write it."""
+    if len(header) < 2 or not all(header):  # one cell may well be a title
+        return False
+    return _is_image_name(rows[0][0]) and all(len(row) == len(header) + 1 for row in rows if any(row))
+
+
+def _check_alignment(path: Path, names: list[str], columns: list[list[str]], path_names: Collection[str]) -> None:
+    """Raises BuildError if the last column has no name, and each name may instead belong one column further right."""
+    filled = [number for number, column in enumerate(columns) if any(column)]
+    if len(filled) < 2:
+        return
+    first, last = filled[0], filled[-1]
+    is_in_doubt = names[first] and column_key(names[first]) not in path_names and _is_image_name(columns[first][0])
+    if is_in_doubt and not names[last] and all(columns[last]):
+        raise BuildError(
+            f"The header of {path} has {names[first]!r} above the images and no name above column {last + 1}, so "
+            f"its names may all be one column off. Name every column, or pass --path-column {names[first]!r}."
+        )
+
+
+def _from_csv(path: Path, lines: Iterable[str], separator: str, skipped: int, names: list[str]) -> list[list[str]]:
+    """Returns the cells under each of `names`. The file has `skipped` lines before `lines`."""
+    for key, count in Counter(column_key(name) for name in names if name).items():
+        if count > 1:
+            raise BuildError(f"{path} has two columns named {key!r}. Rename one.")
     columns: list[list[str]] = [[] for _ in names]
     rows = _rows(lines, separator, strict=True)
     try:
@@ -112,6 +164,8 @@ def _from_csv(path: Path, lines: Iterable[str], separator: str, skipped: int, na
             for column, cell in zip(columns, cells + [""] * len(names), strict=False):
                 column.append(cell)
     except csv.Error as error:
-        raise BuildError(f"{path}, line {skipped + rows.line_num}: {error}.") from None
-    # A column without a name is a spreadsheet's margin, or pandas's row numbers.
-    return {name: column for name, column in zip(names, columns, strict=True) if name}
+        problem = str(error)
+        if "field limit" in problem:
+            problem = f"a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters; shorten it or close its quote"
+        raise BuildError(f"{path}, line {skipped + rows.line_num}: {problem}.") from None
+    return columns

@@ -2,13 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from packer.errors import BuildError
 from packer.sources.boxes.coco import COCO_NAME, open_coco
 from packer.sources.boxes.voc import SEGMENTATION_LIST, annotation_files, open_voc
 from packer.sources.layout import Folder
+from packer.sources.limits import HEAD_BYTES, read_head
 from packer.sources.source import Request, Source
 
 _YOLO_FILES = ("data.yaml", "dataset.yaml")
@@ -29,7 +30,7 @@ def open_boxes(request: Request, tree: Folder, others: list[str]) -> Source | No
         raise BuildError(
             f"This looks like a YOLO dataset. Give {request.path / named[0]} as the source, or --label none."
         )
-    if wanted and _has_yolo_rows(others, lambda name: (request.path / name).read_bytes()):
+    if wanted and any(_is_yolo_file(read_head(request.path / name)) for name in texts_to_try(others)):
         raise BuildError(
             f"{request.path} has YOLO's label files. Give the dataset's YAML file as the source, or pass --label none. "
             "Two lines make one: `train: images` and `names: [cat, dog]`."
@@ -37,18 +38,25 @@ def open_boxes(request: Request, tree: Folder, others: list[str]) -> Source | No
     return None
 
 
-def refuse_archived_boxes(request: Request, others: Sequence[str], images: int, read: Callable[[str], bytes]) -> None:
-    """`others` are the archive's files that are no images."""
+def refuse_archived_boxes(request: Request, others: Sequence[str], images: int, heads: Iterable[bytes]) -> None:
+    """`others` are the archive's files that are no images, and `heads` the starts of its `texts_to_try`."""
     named = [name for name in others if COCO_NAME.fullmatch(name) or posixpath.basename(name).lower() in _YOLO_FILES]
     has_xml = 2 * sum(name.lower().endswith(".xml") for name in others) > images
-    if not request.labels and (named or has_xml or _has_yolo_rows(others, read)):
+    if not request.labels and (named or has_xml or any(map(_is_yolo_file, heads))):
         raise BuildError(
             f"{request.path} seems to hold boxes, which are not read from archives. Unpack it first, or choose "
             "other labels with --label COLUMN or --label none."
         )
 
 
-def _has_yolo_rows(others: Sequence[str], read: Callable[[str], bytes]) -> bool:
+def texts_to_try(others: Sequence[str]) -> list[str]:
+    """Returns a few evenly spaced text files, which are enough to tell whether they are YOLO's."""
     texts = [name for name in others if name.lower().endswith(".txt")]
-    lines = (read(name).partition(b"\n")[0] for name in texts[:: max(1, len(texts) // _FILES_TO_TRY)])
-    return any(b"." in line and _YOLO_ROW.fullmatch(line) for line in lines)
+    return texts[:: max(1, len(texts) // _FILES_TO_TRY)]
+
+
+def _is_yolo_file(head: bytes) -> bool:
+    line, newline, _ = head.partition(b"\n")
+    if not newline and len(head) == HEAD_BYTES:  # a long polygon, cut within a number
+        line = line.rpartition(b" ")[0]
+    return b"." in line and bool(_YOLO_ROW.fullmatch(line))
