@@ -51,13 +51,28 @@ def test_a_table_as_people_save_it_gives_the_same_samples(manifest, out, text):
 
 @pytest.mark.parametrize(
     ("header", "separator"),
-    [("3\nBald Young Smiling \n", "  "), ("Bald Young Smiling\r\n", " "), ("Bald\tYoung\tSmiling\n", "\t")],
+    [
+        ("3\nBald Young Smiling \n", "  "),
+        ("Bald Young Smiling\r\n", " "),
+        ("Bald\tYoung\tSmiling\n", "\t"),
+        ("Bald\u00a0Young Smiling\n", " "),
+    ],
 )
 def test_a_header_with_no_name_for_the_images_names_the_columns_after_them(manifest, out, header, separator):
     rows = ["007.png 1 -1 -1", "c.png -1 1 -1", "c.png -1 -1 1"]
     source = manifest(header + "\n".join(rows).replace(" ", separator), "list.txt")
     build(source, out, "--label", "Smiling:number")
     assert LMDBDataset(out).targets == [-1, -1, 1]
+
+
+def test_separators_at_the_ends_of_all_lines_do_not_move_the_header(manifest, out):
+    build(manifest("Bald,Smiling,\n007.png,1,0,\nc.png,0,1,\n"), out, "--label", "Smiling")
+    assert LMDBDataset(out).targets == [0, 1]
+
+
+def test_a_missing_cell_between_spaces_is_refused(manifest, out):
+    source = manifest('path age label\n007.png "" 1 \nc.png 0 \n', "list.txt")
+    assert "line 3: too few cells" in run("build", source, out, "--label", "age").stderr
 
 
 def test_a_header_that_may_be_one_column_off_is_refused(manifest, out):
@@ -146,6 +161,7 @@ def test_each_kind_of_label(manifest, out, cells, label, expected):
         (column("a", "b", "c"), ["--label", "z"], "It has: y"),
         ("path,colour,shape\nimg/c.png,a,b\n", [], "colour, shape"),
         ("path,caption\nimg/c.png,one, two\n", [], "line 2"),
+        ("picture,caption\nimg/c.png,one, two\nimg/007.png,three\n", [], "could be any of"),
         ('path,caption\nimg/c.png,"open\nimg/007.png,b\n', [], "line 3"),
         ("path,label,split\nimg/c.png,a,train\nimg/007.png,a,\n", [], "row 2"),
         ("path,label\nelsewhere.png,a\n", [], "--root"),

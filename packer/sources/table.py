@@ -73,7 +73,7 @@ def _rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
 
 def _cells(line: str, separator: str) -> list[str]:
     if separator == " ":  # a space at the end of a line starts no further cell
-        line = line.strip()
+        line = line.replace("\u00a0", " ").strip()
     # Cutting the line leaves a cell that is too long to _from_csv, which knows the separator and the line's number.
     return [cell.strip() for cell in next(_rows([line[:MAX_CELL_CHARACTERS]], separator), [])]
 
@@ -128,9 +128,14 @@ def _headers(head: list[str], separator: str, path_names: Collection[str]) -> It
 
 def _lacks_first_name(header: list[str], rows: list[list[str]]) -> bool:
     """Returns whether `header` names all columns but a first one of images, as R and many attribute lists write it."""
-    if len(header) < 2 or not all(header):  # one cell may well be a title
+    count = sum(map(bool, header))
+    if count < 2 or not all(header[:count]):  # one cell may well be a title
         return False
-    return _is_image_name(rows[0][0]) and all(len(row) == len(header) + 1 for row in rows if any(row))
+    # A row or two with a cell too many more likely have a separator in their text.
+    with_images = [row for row in rows if any(map(_is_image_name, row))]
+    return all(
+        _is_image_name(row[0]) and len(row) == len(header) + 1 and not any(row[count + 1 :]) for row in with_images
+    )
 
 
 def _check_alignment(path: Path, names: list[str], columns: list[list[str]], path_names: Collection[str]) -> None:
@@ -153,6 +158,9 @@ def _from_csv(path: Path, lines: Iterable[str], separator: str, skipped: int, na
         if count > 1:
             raise BuildError(f"{path} has two columns named {key!r}. Rename one.")
     columns: list[list[str]] = [[] for _ in names]
+    has_header = not names[-1].isdecimal()
+    if separator == " ":
+        lines = (line.rstrip() + "\n" for line in lines)
     rows = _rows(lines, separator, strict=True)
     try:
         for row in rows:
@@ -161,6 +169,9 @@ def _from_csv(path: Path, lines: Iterable[str], separator: str, skipped: int, na
                 continue
             if any(cells[len(names) :]):
                 raise csv.Error(f"{len(cells)} cells for {len(names)} columns; quote cells that hold a {separator!r}")
+            # Spaces cannot show which cell is empty, and the cells after it would move to the left.
+            if separator == " " and has_header and 1 < len(row) < len(names):
+                raise csv.Error(f'too few cells for {len(names)} columns; write "" for an empty one')
             for column, cell in zip(columns, cells + [""] * len(names), strict=False):
                 column.append(cell)
     except csv.Error as error:
