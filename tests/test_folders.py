@@ -179,3 +179,10 @@ def test_captions_beside_the_images(raw, out, folder, options, targets):
     (raw / f"{folder}1.v2.TXT").write_text("two")
     build(raw, out, *options)
     assert LMDBDataset(out).targets == targets
+
+
+def test_an_image_never_takes_the_caption_of_one_with_a_shorter_name(raw, out):
+    for name in "123":
+        (fill(raw, [f"{name}.jpg"]) / f"{name}.txt").write_text(f"no. {name}")
+    build(fill(raw, ["1.5.jpg"]), out)
+    assert LMDBDataset(out).targets == ["", "no. 1", "no. 2", "no. 3"]

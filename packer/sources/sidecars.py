@@ -50,6 +50,9 @@ class Sidecars:
         if not self._values:
             return {}
         keys = [[(item.where and item.where[0], stem) for stem in sidecar_stems(item.path)] for item in items]
+        # 1.txt is 1.jpg's, if there is one, and not that of 1.5.jpg.
+        owned = {own[0] for own in keys}
+        keys = [own[:2] if own[2] in owned else own for own in keys]
         return {
             name: Column([next((values[key] for key in own if key in values), None) for own in keys], _KINDS.get(name))
             for name, values in self._values.items()
