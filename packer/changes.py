@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,12 @@ import numpy as np
 from packer.build.holdout import hold_out
 from packer.build.identity import NO_MATCH, Matches, match_items
 from packer.build.listing import Listing, label_source, list_source
-from packer.build.selection import Selection, recover_classes
+from packer.build.selection import Selection, recover_options
 from packer.build.work import Work
 from packer.build.workers import Workers, start_workers
 from packer.console import Stages
 from packer.errors import BuildError
 from packer.labels.boxes import place_boxes
-from packer.labels.stable_ids import keep_ids
 from readers.format.annotations import BOX
 from readers.format.fields import NO_LABEL, read_labels
 from readers.format.header import UNFINISHED_NAME
@@ -59,9 +58,8 @@ def find_changes(pack: Pack, selection: Selection, workers: Workers, out: Path, 
             raise BuildError(f"The source {path} is gone. Mount it, or give its new place to `packer update --{name}`.")
     with stages.listing() as on_listed:
         source = list_source(selection, pack.root, on_listed)
-    selection = recover_classes(selection, pack.header, source)
-    listing = label_source(source, selection)
-    listing = replace(listing, labels=keep_ids(listing.labels, pack.header))
+    selection = recover_options(selection, pack, source)
+    listing = label_source(source, selection, pack.header)
     work = Work(workers=workers, out=out, read=source.read, recipe=pack.header.recipe, stages=stages)
     matches = match_items(pack, listing, work)
     if selection.val_fraction:
@@ -72,12 +70,15 @@ def find_changes(pack: Pack, selection: Selection, workers: Workers, out: Path, 
     old, new = (_stored_labels(pack, samples), _listed_labels(pack, listing, positions, samples))
     splits = pack.split_names()
     images = pack.records["checksum"][samples].tolist()
-    old_rows = [(paths[sample], splits[sample], image) for sample, image in zip(samples, images, strict=True)]
     items = [listing.items[position] for position in positions]
-    new_rows = [(item.path, item.split, image) for item, image in zip(items, images, strict=True)]
+    old_rows = list(zip(images, (splits[sample] for sample in samples), *old.values(), strict=True))
+    new_rows = list(zip(images, (item.split for item in items), *new.values(), strict=True))
+    counts = _count_files(listing, matches, paths, positions, samples)
     # Rows that share an image are compared as a set.
-    relabelled = Counter(zip(new_rows, *new.values(), strict=True)) - Counter(zip(old_rows, *old.values(), strict=True))
-    counts = _count_files(listing, matches, paths, positions, samples) | {"relabelled": relabelled.total()}
+    counts["relabelled"] = _count_new(new_rows, old_rows)
+    old_paths, new_paths = [paths[sample] for sample in samples], [item.path for item in items]
+    with_paths = _count_new([*zip(new_paths, new_rows, strict=True)], [*zip(old_paths, old_rows, strict=True)])
+    counts["renamed"] = with_paths - counts["relabelled"]
     counts["class_changes"] = _count_class_changes(pack, listing)
     in_pack_order = sorted(range(len(samples)), key=lambda i: listing.splits[items[i].split])
     counts["reordered"] = 0 if any(counts.values()) else sum(samples[i] != at for at, i in enumerate(in_pack_order))
@@ -89,6 +90,10 @@ def find_changes(pack: Pack, selection: Selection, workers: Workers, out: Path, 
         counts=counts,
         lost_labels=_lost_labels(pack, [splits[sample] for sample in samples], old, new),
     )
+
+
+def _count_new(rows: list[Any], earlier: list[Any]) -> int:
+    return 0 if rows == earlier else (Counter(rows) - Counter(earlier)).total()
 
 
 def _one_item_for_each_sample(listing: Listing, same_sample: Array, paths: list[str]) -> tuple[list[int], list[int]]:

@@ -90,6 +90,12 @@ def _check_little_is_lost(pack: Pack, changes: Changes) -> None:
             f"This would remove {removed:,} of {samples:,} samples. Their files are gone or empty: is all of "
             f"{changes.selection.source} mounted? If so, pass --allow-removals. The pack is unchanged."
         )
+    if gone := [split.name for split in pack.header.splits if split.name not in changes.listing.splits]:
+        found = ", ".join(map(repr, changes.listing.splits))
+        raise BuildError(
+            f"This would remove the split {gone[0]!r}: the source now gives {found}. If that is right, pass "
+            "--allow-removals. The pack is unchanged."
+        )
     for labels in changes.lost_labels:
         if labels.lost > _MOST_REMOVED * labels.labelled:
             where = f" in the split {labels.split!r}" if labels.split else ""

@@ -321,3 +321,16 @@ def test_like_refuses_an_id_that_its_masks_lack_and_a_source_without_masks(raw, 
     one(raw, out, IDS % 3)
     assert "--like names only 0 to 2" in one(raw, tmp_path / "val", IDS, "--like", out).stderr
     assert "Pass --masks" in run("build", raw / "images", tmp_path / "val", "--like", out).stderr
+
+
+def test_a_threshold_never_erases_class_ids(raw, out):
+    assert "look like class ids" in one(raw, out, IDS, "--mask-threshold", 128).stderr
+    assert one(raw, out, IDS * 0, "--mask-threshold", 128).exit_code == 0
+
+
+def test_unique_names_pair_across_folders_that_have_no_counterparts(raw, out):
+    fill(raw, ["i/train/a.png", "i/val/b.png"], 4, 4)
+    for value, name in enumerate(("batch0/b", "batch1/a"), 1):
+        save(Image.new("L", (4, 4), value), raw / f"m/{name}.png")
+    build(raw / "i", out, "--masks", raw / "m", "--strict")
+    assert [LMDBDataset(out, split).targets[0].max() for split in ("train", "val")] == [2, 1]

@@ -16,6 +16,7 @@ from readers import LMDBDataset
         ("x-train-0 x-train_unlabeled-0 x-val-0", {"train": 1, "train_unlabeled": 1, "val": 1}),
         ("train_unlabeled-0 test-0", {"train_unlabeled": 1, "test": 1}),
         ("train2014 train2017 val2017", {"train2014": 1, "train2017": 1, "val": 1}),
+        ("train-1998 train-1999 train-2000 train-2001 train-2002", {"train": 5}),
         ("train-2014-0 train-2014-1 train-2017-0", {"train-2014": 2, "train-2017": 1}),
         ("test_v1 test_v2 test_1-0 test_1-1", {"test_v1": 1, "test_v2": 1, "test_1": 2}),
         ("test/0 test/1 test_ood/0 train/a", {"test": 2, "test_ood": 1, "train": 1}),

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import build, contents, encoded, fill, flip_bit, picture, run, save
 from painting import coco, paint
+from PIL import Image
 
 from packer.build import output
 from readers import LMDBDataset, Loader, PackError
@@ -203,7 +204,7 @@ def test_given_classes_stay_in_force(raw, out, release):
     build(write_list(raw, 0, 1, 1), out, "--classes", raw / "classes.txt")
     release(out)
     write_list(raw, 0, "?", 1)
-    assert "no class '?'" in refusal(out)
+    assert "no class '?'. It has" in refusal(out)
     write_list(raw, 0, 2, 1)
     (raw / "classes.txt").write_text("bird\ncat\ndog\n")
     assert "with those first" in refusal(out, "--classes", raw / "classes.txt")
@@ -287,7 +288,7 @@ def test_renamed_bitmaps_keep_their_sides(raw, out, release):
     before = sides(out)
     for i in range(20):
         (raw / f"a/{i}.bmp").rename(raw / f"a/renamed{i}.bmp")
-    assert update(out) == {"relabelled": 20}
+    assert update(out) == {"renamed": 20}
     assert sides(out) == before
 
 
@@ -355,3 +356,26 @@ def test_a_job_that_lost_its_samples_is_not_told_to_rebuild_the_pack(pack, raw):
     for read in (lambda: running[0], lambda: pickle.loads(pickled)[0]):
         with pytest.raises(PackError, match=r"was updated .* Open it again\.$"):
             read()
+
+
+def test_copies_that_were_on_both_sides_are_placed_anew(raw, out):
+    fill(raw, [f"a/{i}.png" for i in range(20)])
+    build(fill(raw, [f"a/copy{i}.png" for i in range(20)], first_seed=20), out, "--val-fraction", 0.2)
+    fill(raw, [f"a/copy{i}.png" for i in range(20)])
+    update(out)
+    train, val = sides(out)
+    assert len(val) >= 4 and not train & val
+
+
+def test_a_split_does_not_vanish_unasked(raw, out):
+    build(fill(raw, ["train/a/0.png", "val/a/0.png"]), out)
+    (raw / "val").rename(raw / "test")
+    assert "remove the split 'val'" in refusal(out)
+
+
+def test_a_first_release_pack_with_a_mask_of_only_void_can_be_updated(raw, out):
+    for name, value in (("a", 2), ("b", 255)):
+        save(Image.new("L", (4, 4), value), fill(raw, [f"images/{name}.png"], 4, 4, value) / f"masks/{name}.png")
+    build(raw / "images", out, "--masks", raw / "masks", "--ignore-index", 255)
+    as_version_0_1(out)
+    assert update(out) == {}

@@ -58,13 +58,10 @@ def hold_out(
 
 
 def _earlier_sides(pack: Pack, matches: Matches, images: list[int], positions: list[int]) -> dict[int, bool]:
-    """Returns whether each image was held out. One that was on both sides has been trained on, so it is not."""
+    """Returns whether each image was held out. One whose copies were on both sides is left out, to be placed anew."""
     splits, samples = pack.split_names(), matches.same_image.tolist()
-    sides: dict[int, bool] = {}
+    sides: defaultdict[int, set[bool]] = defaultdict(set)
     for position in positions:
-        if samples[position] == NO_MATCH:
-            continue
-        split = splits[samples[position]]
-        if split == "val" or is_training(split):
-            sides[images[position]] = sides.get(images[position], True) and split == "val"
-    return sides
+        if samples[position] != NO_MATCH and ((split := splits[samples[position]]) == "val" or is_training(split)):
+            sides[images[position]].add(split == "val")
+    return {image: own.pop() for image, own in sides.items() if len(own) == 1}

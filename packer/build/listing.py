@@ -10,10 +10,12 @@ import numpy as np
 
 from packer.build.selection import Selection
 from packer.errors import BuildError
-from packer.labels.choose import Labels, choose_labels
+from packer.labels.choose import Labels, choose_labels, label_notes
+from packer.labels.stable_ids import keep_ids
 from packer.sources.detect import open_source
 from packer.sources.source import Item, Request, Source, close_kept
 from packer.sources.splits import is_training, is_validation
+from readers.format.header import Header
 from readers.format.index import Array
 from readers.format.recipe import SPATIAL_KINDS
 
@@ -77,8 +79,12 @@ def list_source(selection: Selection, out: Path, on_listed: Callable[[int], None
         close_kept()
 
 
-def label_source(source: Source, selection: Selection) -> Listing:
-    labels, notes = choose_labels(source, selection.labels)
+def label_source(source: Source, selection: Selection, earlier: Header | None = None) -> Listing:
+    """With an `earlier` pack, the classes keep the ids that they have there."""
+    labels = choose_labels(source, selection.labels)
+    if earlier:
+        labels = keep_ids(labels, earlier)
+    notes = label_notes(labels, source, selection.labels)
     listing = Listing(source=source, items=source.items, labels=labels, notes=source.notes + notes)
     if selection.val_fraction:
         splits = listing.splits

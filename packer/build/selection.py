@@ -7,8 +7,9 @@ from typing import Any
 from packer.labels import values as cells
 from packer.labels.choose import LabelOptions
 from packer.sources.source import Source
-from readers.format.fields import Field
+from readers.format.fields import Field, read_labels
 from readers.format.header import Header
+from readers.format.pack import Pack
 from readers.format.recipe import Recipe
 
 _PLAIN_OPTIONS = ("path_column", "split_column", "val_fraction", "mask_suffix")
@@ -60,10 +61,29 @@ class Selection:
         )
 
 
-def recover_classes(selection: Selection, header: Header, source: Source) -> Selection:
-    """For a header without `label_options`: integers that did not keep their values were given --classes."""
+def recover_options(selection: Selection, pack: Pack, source: Source) -> Selection:
+    """For a header without `label_options`: adds those that the pack's own labels show to have been given."""
+    if "label_options" in pack.header.source:
+        return selection
+    if pack.header.has_masks and _ignores_white_alone(pack):
+        selection = replace(selection, labels=replace(selection.labels, ignore_index_given=True))
+    return _recover_classes(selection, pack.header, source)
+
+
+def _ignores_white_alone(pack: Pack) -> bool:
+    """Whether a mask of only 0 and 255 is packed among masks of class ids."""
+    number = len(pack.header.fields) - 1
+    if pack.header.fields[number].binary:
+        return False
+    class_ids = read_labels(pack, number, range(pack.header.samples))
+    plain = (sample for sample, ids in enumerate(class_ids) if not ids.any())
+    return any((pack.mask(sample)[pack.geometry(sample).window] == 255).any() for sample in plain)
+
+
+def _recover_classes(selection: Selection, header: Header, source: Source) -> Selection:
+    """Integers that did not keep their values were given --classes."""
     field = next((field for field in header.fields if field.classes), None)
-    if "label_options" in header.source or selection.labels.classes or not field or field.name not in source.columns:
+    if selection.labels.classes or not field or field.name not in source.columns:
         return selection
     column = source.columns[field.name]
     if field.kind not in ("class", "multi-label") or field.classes == tuple(map(str, range(len(field.classes)))):

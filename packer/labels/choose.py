@@ -51,10 +51,9 @@ class MaskLabels(Labels):
     earlier_palette: tuple[tuple[int, int], ...]
 
 
-def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], list[str]]:
-    """Returns the fields with their values, and notes for the user."""
+def choose_labels(source: Source, options: LabelOptions) -> list[Labels]:
+    """Returns the fields with their values."""
     chosen: list[Labels] = []
-    notes = []
     wanted, likes = _wanted(source, options), [field for field in options.like if field.kind != "mask"]
     for name, kind in wanted.items():
         column = source.columns[name]
@@ -73,7 +72,6 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
                 f"{str(column.values[error.position])[:80]!r}, {error}. "
                 f"Mend it, or choose another kind with --label {name}:KIND."
             ) from None
-        notes += _notes(chosen[-1], column, source.kind)
     if options.like and not (chosen or options.columns or options.masks):
         remedy = "Give class folders or a manifest" if likes else "Pass --masks"
         raise BuildError(
@@ -84,9 +82,20 @@ def choose_labels(source: Source, options: LabelOptions) -> tuple[list[Labels], 
         chosen.append(_mask_labels(options, chosen))
     if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
         raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
+    return chosen
+
+
+def label_notes(chosen: Sequence[Labels], source: Source, options: LabelOptions) -> list[str]:
+    """Returns what the user should know about the `chosen` labels."""
+    wanted = _wanted(source, options)
+    notes = [
+        note
+        for name, own in zip(wanted, chosen, strict=False)
+        for note in _notes(own, source.columns[name], source.kind)
+    ]
     if unused := [name for name in source.columns if name not in wanted]:
         notes.append(f"Columns not used, which --label can add: {', '.join(unused)}")
-    return chosen, notes
+    return notes
 
 
 def _fixed_classes(options: LabelOptions, chosen: list[Labels], like: Field | None) -> ClassList | None:

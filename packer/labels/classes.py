@@ -102,12 +102,13 @@ def _ids_among(fixed: ClassList, name: str, used: Collection[str], column: Colum
     if all_integers and not misplaced and all(NO_LABEL <= i < len(classes) for i in integers.values()):
         return integers
     unknown = sorted(set(used) - set(ids))
-    if not misplaced and not all_integers:  # name the cells that keep the rest from being positions
-        unknown.sort(key=integers.__contains__)
+    if not misplaced:  # name only the cells that keep the rest from being positions
+        unknown = [value for value in unknown if not NO_LABEL <= integers.get(value, -2) < len(classes)] or unknown
     raise BuildError(
         f"{fixed.option} has no class {', '.join(map(repr, unknown[:10]))}. "
         f"It has: {', '.join(map(repr, classes[:10]))}{', ...' if len(classes) > 10 else ''}."
         + (" Integer labels count from 0." if all_integers else "")
+        + " Mend the label, or list every class in a file and pass --classes FILE."
     )
 
 

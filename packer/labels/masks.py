@@ -64,10 +64,11 @@ def _are_binary(labels: MaskLabels, values: Sequence[list[int]], path: Callable[
     if with_ids:
         marks_void = any(values[i][-1] == _WHITE for i in with_ids) and len(with_ids) >= len(black_and_white)
         if not (marks_void or labels.ignore_index_given):
+            highest = max(max(set(values[i]) - {_WHITE}) for i in with_ids)
             raise BuildError(
                 f"The mask of {path(black_and_white[0])} holds only 0 and {_WHITE} ({len(black_and_white):,} in all), "
-                f"but that of {path(with_ids[0])} holds other values ({len(with_ids):,} in all). If they are all black "
-                f"and white, build with --mask-threshold {128 if values[with_ids[0]][-1] > 1 else 1}. {to_ignore}"
+                f"but that of {path(with_ids[0])} holds other values ({len(with_ids):,} in all). {to_ignore} If all "
+                f"are meant to be black and white, build with --mask-threshold {1 if highest < 128 else 128}."
             )
         return False
     if was_binary is False and len(labels.field.classes) > 1:

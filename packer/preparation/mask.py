@@ -15,6 +15,8 @@ from readers.format.recipe import Recipe
 
 _THRESHOLD = "If it is black and white, pass --mask-threshold 128"
 _SOFT_EDGE_LEVELS = 16
+_MOST_PLAIN_IDS = 40
+_JPEG_FORMATS = ("JPEG", "MPO")
 
 
 class Mask(NamedTuple):
@@ -25,6 +27,7 @@ class Mask(NamedTuple):
 def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> Mask:
     """Raises BadFile if `data` is no mask for an image of that geometry."""
     image = _open(data, geometry, recipe)
+    is_jpeg = image.format in _JPEG_FORMATS
     rows, columns = (_nearest(geometry, axis) for axis in (0, 1))
     by_colour = recipe.mask_colours or recipe.mask_threshold
     # An optimizer may store black and white as a palette in either order.
@@ -32,7 +35,15 @@ def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> Mask:
         image = image.convert("L")
     elif image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16", "I;16B", "P" * (not by_colour)):
         image = image.convert("RGBA")
-    ids = _ids(np.asarray(image).take(rows, 0).take(columns, 1), recipe)
+    pixels = np.asarray(image).take(rows, 0).take(columns, 1)
+    ids = _ids(pixels, recipe)
+    if recipe.mask_threshold and not (is_jpeg or ids.any()):
+        highest = (pixels[..., :3] if pixels.ndim == 3 else pixels).max()
+        if 0 < highest <= _MOST_PLAIN_IDS:
+            raise BadFile(
+                f"its mask holds values up to {highest}, which look like class ids, and which the mask threshold of "
+                f"{recipe.mask_threshold} would erase. Save it as 0 and 255, or build with --mask-threshold 1"
+            )
     counts = np.bincount(ids.ravel(), minlength=256)
     present = np.flatnonzero(counts)
     fades_to_white = len(counts) == 256 and counts[200:255].any() and counts[255] > counts[1:255].max()
@@ -49,7 +60,7 @@ def _palette(image: Image.Image) -> dict[int, int]:
 
 def _open(data: bytes, geometry: Geometry, recipe: Recipe) -> Image.Image:
     def load(image: Image.Image) -> Image.Image:
-        if image.format in ("JPEG", "MPO") and not recipe.mask_threshold:
+        if image.format in _JPEG_FORMATS and not recipe.mask_threshold:
             raise BadFile(f"its mask is a JPEG, whose compression changes class ids. {_THRESHOLD}")
         if sorted(image.size) == sorted(geometry.source):  # else it is not worth decoding
             image.load()

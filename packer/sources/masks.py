@@ -133,6 +133,10 @@ def _pairs(
             names = ", ".join(mask.path for mask in closest[:5])
             raise BuildError(f"The mask of {image} could be any of {names}. Choose one kind with --mask-suffix.")
         found[image] = closest[0]
+    is_one_to_one = len(wanted) == len(set(wanted.values())) == len(known) == len(stems)
+    if not found and is_one_to_one and not pairing.has_counterparts:  # so there is no namesake to mistake
+        by_stem = {stem: files[mask] for mask, stem in wanted.items()}
+        return {image: by_stem[stem] for image, stem in stems.items()}
     return found
 
 

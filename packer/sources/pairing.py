@@ -39,6 +39,11 @@ class Pairing:
                 taken.add(place)
         self._partners = _partners(set(self._image_places.values()), set(self._label_places.values()), taken)
 
+    @property
+    def has_counterparts(self) -> bool:
+        """Whether any folder of labels is named as a folder of images is."""
+        return any(set(self._image_places.values()) & set(self._label_places.values()))
+
     def images_of(self, labels: Mapping[str, str], named: Mapping[str, str]) -> dict[str, list[str]]:
         """Returns the images that fit each label best, which are several if nothing decides between them.
 

@@ -18,6 +18,7 @@ _PART = re.compile(
 _NUMBERS = re.compile(r"(([-_. ])\d+(\2\d+)*|\A\d+)(?![a-z0-9])")
 _WORD_AND_NUMBER = re.compile(r"([a-z]+)(\d+)\Z")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
+_MOST_YEARS = 4
 _WORD_AND_SEPARATOR = re.compile(r"([^-_. /]+)([-_. /]*)")
 
 
@@ -25,8 +26,10 @@ def splits_of_shards(paths: Sequence[str]) -> list[str]:
     """Returns the split of each archive or Parquet file, or "" for all. Shard numbers are no part of a name."""
     stems = [_FILE_SUFFIX.sub("", path.lower()) for path in paths]
     cuts = list(map(_cut_number, stems))
-    # 2014 is a year, unless it is one of a series that has numbers such as 1899 too.
+    # 2014 is a year, unless it is one of a series that has numbers such as 1899 too, or many such numbers.
     series = {name for name, number in cuts if len(re.sub(r"\D", "", number)) > 3 and not _YEAR.search(number)}
+    lone_years = Counter(name for name, number in set(cuts) if _YEAR.fullmatch(number.strip("-_. ")))
+    series.update(name for name, count in lone_years.items() if count > _MOST_YEARS)
     names, exact = [], set()
     for stem, (name, number) in zip(stems, cuts, strict=True):
         if match := _HUGGING_FACE_SHARD.fullmatch(stem):
