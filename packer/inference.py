@@ -7,7 +7,7 @@ import numpy as np
 
 from packer.errors import BadFile, Unsupported
 from packer.preparation.sample import prepare_sample
-from readers.format import codecs
+from readers.format.codecs import make_codec
 from readers.format.header import read_header
 from readers.format.index import Array
 
@@ -23,7 +23,8 @@ def prepare(path: str | os.PathLike[str] | bytes, *, like: str | os.PathLike[str
         sample = prepare_sample(path if isinstance(path, bytes) else Path(path).read_bytes(), recipe)
     except (BadFile, Unsupported) as reason:
         raise ValueError(f"Cannot prepare {'the image' if isinstance(path, bytes) else path}: {reason}") from None
-    pixels = codecs.decode(np.frombuffer(sample.record(recipe, statistics), np.uint8), *sample.geometry.canvas, recipe)
-    if normalize and recipe.codec != "float16":
+    codec = make_codec(recipe, statistics)
+    pixels = codec.decode(np.frombuffer(sample.record(codec), np.uint8), sample.geometry.canvas)
+    if normalize and not codec.is_normalized:
         pixels = ((pixels / recipe.full_scale - statistics.mean) / statistics.std).astype(np.float32)
     return pixels.transpose(2, 0, 1).copy()

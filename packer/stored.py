@@ -5,38 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from readers.format import codecs
 from readers.format.fields import read_labels
 from readers.format.index import Array
 from readers.format.pack import Pack
 
 
 def read_pixels(pack: Pack, sample: int) -> Array:
-    """[H, W, C] as uint8, or as uint16 from a gray16 pack. Normalization is undone."""
-    recipe, statistics = pack.header.recipe, pack.header.statistics
+    """Returns [H, W, C] as uint8, or as uint16 from a gray16 pack. Normalization is undone."""
     try:
-        pixels = codecs.decode(*pack.read(sample), recipe)
+        return pack.codec.decode_plain(*pack.read(sample))
     except ValueError as error:
         raise pack.undecodable(sample, error) from error
-    if recipe.codec == "float16":
-        scale, shift = (255 * np.tile(v, pixels.shape[1]).astype(np.float32) for v in (statistics.std, statistics.mean))
-        levels = pixels.reshape(len(pixels), -1).astype(np.float32) * scale + shift
-        return np.rint(levels).clip(0, 255).astype(np.uint8).reshape(pixels.shape)
-    return pixels
 
 
 def read_preview(pack: Pack, sample: int, side: int) -> tuple[Array, int]:
-    """uint8 [H, W, C] that may be reduced to no less than `side`, and by what factor. 16 bits are stretched to show."""
-    recipe = pack.header.recipe
-    if recipe.codec != "jpeg":
-        pixels = read_pixels(pack, sample)
-        return (pixels * (255 / max(1, int(pixels.max())))).astype(np.uint8) if recipe.mode == "gray16" else pixels, 1
-    data, height, width = pack.read(sample)
-    by = next(by for by in (8, 4, 2, 1) if min(height, width) >= by * side or by == 1)
+    """Returns uint8 [H, W, C] that may be reduced to no less than `side`, and by what factor."""
     try:
-        return codecs.decode_reduced(data, height, width, by, recipe.channels), by
+        pixels, by = pack.codec.decode_preview(*pack.read(sample), side)
     except ValueError as error:
         raise pack.undecodable(sample, error) from error
+    if pixels.dtype != np.uint8:  # 16 bits are stretched to show
+        pixels = (pixels * (255 / max(1, int(pixels.max())))).astype(np.uint8)
+    return pixels, by
 
 
 def label_values(pack: Pack, number: int, samples: Iterable[int]) -> list[Any]:

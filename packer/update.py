@@ -41,7 +41,7 @@ class UpdateOptions:
 
 def update(root: Path, given: UpdateOptions, stages: Stages) -> Summary:
     started = time.perf_counter()
-    if Pack(root).header.recipe.codec == "float16" and given.recompute_stats:
+    if Pack(root).codec.is_normalized and given.recompute_stats:
         raise BuildError("A float16 pack's pixels depend on its statistics. Build it again with --overwrite instead.")
     with output.sole_writer(root), start_workers(given.workers, given.scheduler) as workers:
         pack = Pack(root)

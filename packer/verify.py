@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,7 +10,6 @@ import joblib
 import numpy as np
 
 from packer.console import Progress
-from readers.format import codecs
 from readers.format.annotations import decode_mask
 from readers.format.errors import RESTORE, PackError
 from readers.format.files import File, RunningChecksum, checksum
@@ -91,7 +90,7 @@ class _SamplesByShard:
 
 def _check(pack: Pack, file: File, shard: int | None, samples_of: _SamplesByShard, depth: str) -> list[Problem]:
     try:
-        with open(file.open(pack.root), "rb") as stream:
+        with pack.store.open(file) as stream:
             if depth == "quick":
                 return []
             samples, records = samples_of(shard)
@@ -133,8 +132,11 @@ def _decode_all(pack: Pack, file: File, samples: Array, records: Array) -> Itera
         try:
             if value is None or checksum(value) != record["checksum"]:
                 raise ValueError("LMDB and the index disagree")
-            decode = partial(codecs.decode, recipe=pack.header.recipe) if sample < pack.header.samples else decode_mask
-            decode(np.frombuffer(value, np.uint8), int(record["height"]), int(record["width"]))
+            data, shape = np.frombuffer(value, np.uint8), (int(record["height"]), int(record["width"]))
+            if sample < pack.header.samples:
+                pack.codec.decode(data, shape)
+            else:
+                decode_mask(data, *shape)
         except ValueError as error:
             message = f"{pack.root / file.name} has an unusable record ({error}). {RESTORE}"
             yield Problem(file.name, message, _paths(pack, np.array([sample])))

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from readers.batching import collate
+    from readers.collation import collate
     from readers.dataset import LMDBDataset
     from readers.format.errors import PackError
     from readers.loader.loader import Loader
@@ -18,7 +18,7 @@ _HOMES = {
     "LMDBDataset": "readers.dataset",
     "Loader": "readers.loader.loader",
     "PackError": "readers.format.errors",
-    "collate": "readers.batching",
+    "collate": "readers.collation",
     "pin_worker": "readers.pinning",
     "watch": "readers.waiting",
 }

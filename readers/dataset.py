@@ -11,14 +11,24 @@ import torch
 from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
+from readers.augment.execute import CallingThread, Execution, Samples, Workers
+from readers.augment.inputs import TORCH_DTYPES, PackInputs
+from readers.augment.ops.op import ImageState, Targets
+from readers.augment.plan import Plan, Settings
+from readers.augment.program import Program
+from readers.augment.rng import key_from_torch
 from readers.coco import MoveCheck, check_no_random_moves, coco_rows
 from readers.decode import read_image
+from readers.format.buffers import Records
+from readers.format.index import Array
 from readers.format.pack import Pack
-from readers.normalize import Normalizer, check_not_for_prefetcher, normalize_sample
+from readers.normalize import Normalizer, PackNormalize, check_not_for_prefetcher
 from readers.per_object import PerObject
 from readers.spatial import check_transform, run_together, without_empty_boxes
-from readers.targets import READ_ONLY, LazyTargets, Placed, ReadOnlyTargets, read_placed, spatial_target, stored_targets
-from readers.transforms import Transform, prepare_steps, run_steps, steps_of
+from readers.targets import READ_ONLY, LazyTargets, ReadOnlyTargets, spatial_targets, stacked_masks, stored_targets
+from readers.transforms import Transform, prepare_steps, run_steps
+
+_CALLING_THREAD = CallingThread()
 
 
 class LMDBDataset(Dataset[tuple[Any, Any]]):
@@ -27,6 +37,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     The image is a uint8 [C, H, W] tensor that the caller owns. With `normalize=True` it is float32, normalized with
     the pack's statistics after `transform`. From a float16 pack it is float16 and always normalized.
     With masks or boxes, `transform` takes and returns the image and the target.
+
+    Transforms that we know run as compiled kernels, with the same distributions. `fuse=False` calls the transform's
+    own objects instead.
     """
 
     # The transform that the dataset was made with. One that is assigned later may be timm's `create_loader`'s.
@@ -39,6 +52,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         transform: Transform | None = None,
         target_transform: Transform | None = None,
         normalize: bool = False,
+        *,
+        fuse: bool = True,
     ) -> None:
         if not isinstance(split, str | None):
             raise TypeError(f"The second argument is split=, not {type(split).__name__}. Pass transform= by name.")
@@ -54,6 +69,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.transform = self._given_transform = transform
         self.target_transform = target_transform
         self.normalize = normalize
+        self.fuse = fuse
 
         header = self.pack.header
         self.pack.records  # noqa: B018 (refuses a header that the index does not bear out, before len() is trusted)
@@ -61,28 +77,35 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.classes = list(header.classes)
         self.class_to_idx = {name: i for i, name in enumerate(self.classes)}
         self.mean, self.std = header.statistics.mean, header.statistics.std
-        self.stored_dtype = {"u1": torch.uint8, "<u2": torch.uint16, "<f2": torch.float16}[header.recipe.stored_dtype]
-        self.stored_normalized = self.stored_dtype == torch.float16
+        self.stored_dtype = TORCH_DTYPES[self.pack.codec.dtype]
+        self.stored_normalized = self.pack.codec.is_normalized
         self.is_spatial = header.is_spatial
         self.ignore_index = header.recipe.ignore_index
-        self._prepared_for: tuple[list[Transform], bool] | None = None
-        self.steps()
+        self._planned: tuple[Settings, Plan] | None = None
+        self.plan()
 
     def __len__(self) -> int:
         return len(self.sample_numbers)
 
     def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
-        sample = self._sample(index)
-        image, [target] = read_image(self.pack, sample), self.read_targets([sample])
-        if self.transform is not None:
-            image, target = self.run(self.steps(), image, target)
-        return self.finish_image(image), self.finish_target(target)
+        sample, plan = self._sample(index), self.plan()
+        if not plan.steps:
+            return read_image(self.pack, sample), self.finish_targets([self._stored_target(sample)])[0]
+        execution = Execution(plan=plan, keys=key_from_torch(), call=self.run, workers=_CALLING_THREAD)
+        if plan.first.changes_pixels:
+            (record, shape), samples = self.pack.read(sample), np.array([sample])
+            inputs = PackInputs(self.pack, samples, np.array([shape]), lambda samples: Records.of_arrays([record]))
+            made = execution.from_inputs(inputs, partial(self.read_targets, samples, _CALLING_THREAD))
+        else:
+            stored = Samples([read_image(self.pack, sample)], [self._stored_target(sample)])
+            made = execution.from_samples(stored, 0, plan.first.after)
+        return made.image(0), self.finish_targets(made.targets)[0]
 
     # There is no `__getitems__`: `DataLoader` would find it through a wrapper's `__getattr__`, and skip the wrapper.
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy reads its targets from the pack, and checks its transform for itself."""
-        state = vars(self) | {"_prepared_for": None}
+        state = vars(self) | {"_planned": None}
         for name in ("_targets", "_per_object", "_move_check"):
             state.pop(name, None)
         if self._given_transform is not self.transform:  # it may have been replaced because it does not pickle
@@ -110,10 +133,10 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     def coco_results(self, predictions: Sequence[Any], targets: Sequence[Any]) -> list[dict[str, Any]]:
         """A batch's `boxes`, `labels` and `scores` as COCO's result rows, in the source's own pixels and ids."""
         check_no_random_moves(self.transform)
-        steps, rows = self.steps(), list[dict[str, Any]]()
+        rows: list[dict[str, Any]] = []
         for prediction, target in zip(predictions, targets, strict=True):
             sample = self._sample(target["index"])
-            if steps:
+            if self.transform is not None:
                 self._move_check.check(self.pack.geometry(sample).canvas, partial(self._transform_as, sample))
             rows += coco_rows(self.pack, sample, prediction, target)
         return rows
@@ -130,7 +153,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     @cached_property
     def _targets(self) -> Sequence[Any]:
         if self.is_spatial:
-            return LazyTargets(self.placed_target, self.sample_numbers)
+            return LazyTargets(self._stored_target, self.sample_numbers)
         return ReadOnlyTargets(stored_targets(self.pack, self.sample_numbers))
 
     @property
@@ -138,43 +161,60 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         """A new module that normalizes uint8 batches, on any device, with the pack's statistics."""
         return Normalizer(self.pack.header.statistics, self.pack.header.recipe.full_scale)
 
-    def steps(self) -> list[Transform]:
-        """The transform's steps. Users replace and edit transforms, so each new state is checked."""
-        state = steps_of(self.transform), self.normalize
-        if state != self._prepared_for:
-            if self.is_spatial:
-                check_transform(self.transform)
-            if (self.normalize or self.stored_normalized) and self.transform is not self._given_transform:
-                check_not_for_prefetcher(self.transform)
-            for name in ("_per_object", "_move_check"):  # which hold what they found out about the last transform
-                vars(self).pop(name, None)
-            self._steps = prepare_steps(self.transform, normalize=self.normalize, stored=self.stored_dtype)
-            self._prepared_for = state
-        return self._steps
+    # `Loader` makes batches from the same pieces as `__getitem__`, which follow. They take the pack's sample numbers.
 
-    # `Loader` makes samples from the same pieces as `__getitem__`, which follow. They take the pack's sample numbers.
+    def plan(self) -> Plan:
+        """Returns the plan for the transform as it is now, since users replace and edit transforms."""
+        planned = self._planned
+        if planned is None or not planned[0].are_current(self.transform, self.normalize, self.fuse):
+            planned = self._planned = Settings(self.transform, self.normalize, self.fuse), self._make_plan()
+        return planned[1]
 
-    def read_targets(self, samples: Sequence[int]) -> list[Any]:
-        return list(map(self.placed_target, samples)) if self.is_spatial else stored_targets(self.pack, samples)
-
-    def placed_target(self, sample: int, placed: Placed | None = None, room: torch.Tensor | None = None) -> Any:
-        index = sample - self.sample_numbers.start
-        return spatial_target(self.pack, sample, index, placed or read_placed(self.pack, sample), room)
+    def read_targets(self, samples: Array, workers: Workers, program: Program, *, stack: bool = False) -> Any:
+        """Returns a list of the targets after the program's moves. With `stack`, masks may come as one tensor."""
+        numbers, shapes = samples.tolist(), program.shapes
+        if not self.is_spatial:
+            return stored_targets(self.pack, numbers)
+        has_only_masks = len(self.fields) == 1 and self.pack.header.has_masks
+        if stack and has_only_masks and not self.target_transform and (shapes == shapes[0]).all():
+            return stacked_masks(self.pack, numbers, program.moves, shapes[0].tolist(), workers)
+        return spatial_targets(self.pack, numbers, self.sample_numbers.start, program.moves, shapes, workers)
 
     def run(self, steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
         if self.is_spatial:
             return run_together(steps, image, target, self._per_object)
         return run_steps(steps, image), target
 
-    def finish_image(self, image: Any) -> Any:
-        if self.normalize and not self.stored_normalized:
-            return normalize_sample(image, self.pack.header.statistics)
-        return image
+    def finish_targets(self, targets: Any) -> Any:
+        if self.is_spatial and isinstance(targets, list):
+            targets = [without_empty_boxes(target, self._per_object) for target in targets]
+        return targets if self.target_transform is None else list(map(self.target_transform, targets))
 
-    def finish_target(self, target: Any) -> Any:
+    def _make_plan(self) -> Plan:
+        header = self.pack.header
         if self.is_spatial:
-            target = without_empty_boxes(target, self._per_object)
-        return target if self.target_transform is None else self.target_transform(target)
+            check_transform(self.transform)
+        if (self.normalize or self.stored_normalized) and self.transform is not self._given_transform:
+            check_not_for_prefetcher(self.transform)
+        for name in ("_per_object", "_move_check"):  # which hold what they found out about the last transform
+            vars(self).pop(name, None)
+        steps = prepare_steps(self.transform, normalize=self.normalize, stored=self.stored_dtype)
+        if self.normalize and not self.stored_normalized:
+            steps.append(PackNormalize(header.statistics))
+        state = ImageState(
+            container=torch.Tensor,
+            dtype=self.stored_dtype,
+            channels=header.recipe.channels,
+            targets=Targets.STORED if self.is_spatial else Targets.NONE,
+            has_boxes=header.field_of_kind("boxes") is not None,
+        )
+        return Plan(steps, state, fuse=self.fuse)
+
+    def _stored_target(self, sample: int) -> Any:
+        if not self.is_spatial:
+            return stored_targets(self.pack, [sample])[0]
+        shapes = self.pack.shapes(np.array([sample]))
+        return spatial_targets(self.pack, [sample], self.sample_numbers.start, (), shapes, _CALLING_THREAD)[0]
 
     @cached_property
     def _move_check(self) -> MoveCheck:
@@ -182,7 +222,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def _transform_as(self, sample: int, image: torch.Tensor) -> Any:
         """Returns what the transform makes of `image`, given that sample's target."""
-        return self.run(self.steps(), image, self.read_targets([sample])[0])[0]
+        return self.run(self.plan().steps, image, self._stored_target(sample))[0]
 
     @cached_property
     def _per_object(self) -> PerObject:
@@ -200,9 +240,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         if not len(others):
             return
         sample = first + int(others[0])
-        image, target = read_image(self.pack, sample), self.placed_target(sample)
+        image, target = read_image(self.pack, sample), self._stored_target(sample)
         by_name_alone = PerObject(self.fields.keys() - {"boxes"}, lambda boxes: ())
-        for step in self.steps():
+        for step in self.plan().steps:
             if type(step) is not v2.SanitizeBoundingBoxes:  # which might leave it the same number after all
                 image, target = run_together([step], image, target, by_name_alone)
                 yield target

@@ -8,13 +8,14 @@ from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
 from readers.format.recipe import Statistics
-from readers.transforms import Transform, steps_of
+from readers.transforms import OwnStep, Transform, steps_of
 
 _FULL_SCALES = {torch.uint8: 255, torch.uint16: 65535}
 # With its prefetcher, timm's `create_loader` ends the transform with one of these.
 _TIMM_PREFETCHER_STEPS = ("MaybePILToTensor", "ToNumpy")
 
 
+@lru_cache(maxsize=64)
 def coefficients(statistics: Statistics, full_scale: float) -> tuple[torch.Tensor, torch.Tensor]:
     """float32 [C] `scale` and `shift`, so that pixel * scale + shift normalizes pixels of 0..`full_scale`."""
     mean, std = torch.tensor([statistics.mean, statistics.std], dtype=torch.float64, device="cpu")
@@ -31,8 +32,8 @@ class Normalizer(torch.nn.Module):
         super().__init__()
         self._takes = torch.uint8 if full_scale == 255 else torch.uint16
         scale, shift = coefficients(statistics, full_scale)
-        self.register_buffer("scale", scale.view(-1, 1, 1))
-        self.register_buffer("shift", shift.view(-1, 1, 1))
+        self.register_buffer("scale", scale.view(-1, 1, 1).clone())
+        self.register_buffer("shift", shift.view(-1, 1, 1).clone())
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if images.dtype != self._takes:
@@ -60,6 +61,18 @@ def check_not_for_prefetcher(transform: Transform | None) -> None:
             )
 
 
+class PackNormalize(OwnStep):
+    """The last step of a dataset with `normalize=True`."""
+
+    __name__ = "normalize"
+
+    def __init__(self, statistics: Statistics) -> None:
+        self.statistics = statistics
+
+    def __call__(self, image: Any) -> Any:
+        return normalize_sample(image, self.statistics)
+
+
 def normalize_sample(image: Any, statistics: Statistics) -> Any:
     """What a transform returned (an image, or a list or dict of views of it) as normalized float32."""
     if isinstance(image, dict):
@@ -82,19 +95,5 @@ def normalize_sample(image: Any, statistics: Statistics) -> Any:
             f"{image.min():.3g} to {image.max():.3g}. If the transform normalizes, remove normalize=True; "
             "if it casts, add scale=True."
         )
-    image = image.to(torch.float32, copy=True)
-    height, width = image.shape[-2:]
-    if image.stride() == (1, width * channels, channels):
-        # Channels last: whole rows vectorize, where a broadcast over three channels does not.
-        rows = image.as_strided((height, width * channels), (width * channels, 1))
-        scale, shift = _tiled(statistics, full_scale, width)
-        torch.addcmul(shift, rows, scale, out=rows)
-        return image
-    scale, shift = _tiled(statistics, full_scale, 1)
-    return image.mul_(scale.view(-1, 1, 1)).add_(shift.view(-1, 1, 1))
-
-
-@lru_cache(maxsize=256)
-def _tiled(statistics: Statistics, full_scale: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
     scale, shift = coefficients(statistics, full_scale)
-    return scale.repeat(width), shift.repeat(width)
+    return image.to(torch.float32, copy=True).mul_(scale.view(-1, 1, 1)).add_(shift.view(-1, 1, 1))

@@ -12,18 +12,17 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from readers.per_object import PerObject
-from readers.transforms import FROM_PIL, Transform, as_pil, callables_in, run_step
+from readers.transforms import FROM_PIL, OwnStep, Transform, callables_in, is_v1, run_step
 
 _FLAGS = ("iscrowd", "difficult")
 _CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
-_IMAGE_ALONE = (*FROM_PIL, v1.Normalize, v1.ConvertImageDtype)
+_IMAGE_ALONE = (OwnStep, *FROM_PIL, v1.Normalize, v1.ConvertImageDtype)
 
 
 def check_transform(transform: Transform | None) -> None:
     """A v1 transform moves the image alone, which would leave the labels behind."""
     for part in callables_in(transform):
-        is_v1 = type(part).__module__ in ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
-        if is_v1 and not isinstance(part, (v1.Compose, *_IMAGE_ALONE)):
+        if is_v1(part) and not isinstance(part, (v1.Compose, *_IMAGE_ALONE)):
             raise ValueError(
                 f"This pack has masks or boxes, which the v1 transform {type(part).__name__} would leave behind. "
                 "Take it from torchvision.transforms.v2."
@@ -47,7 +46,7 @@ def run_together(steps: Sequence[Transform], image: Any, target: Any, per_object
         return image.as_subclass(torch.Tensor) if isinstance(image, torch.Tensor) else image
 
     for step in steps:
-        image = run_step(step, step if step is as_pil or isinstance(step, _IMAGE_ALONE) else on_both, image)
+        image = run_step(step, step if isinstance(step, _IMAGE_ALONE) else on_both, image)
     return image, target
 
 

@@ -1,25 +1,20 @@
 """Stored labels to the targets that a model trains on."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torchvision import tv_tensors
 
+from readers.augment.execute import Workers
+from readers.augment.spatial import Move, transform_boxes, transform_mask
 from readers.format.fields import NO_LABEL, read_labels
+from readers.format.geometry import Size
 from readers.format.index import Array
 from readers.format.pack import Pack
 
 READ_ONLY = "targets are the pack's own. To relabel, use target_transform or override __getitem__."
-
-
-class Placed(NamedTuple):
-    """What a sample has on its pixels."""
-
-    canvas: tuple[int, int]
-    mask: Array | None
-    corners: Array | None  # float32 [N, 4]
 
 
 def stored_targets(pack: Pack, samples: Sequence[int]) -> list[Any]:
@@ -33,38 +28,65 @@ def stored_targets(pack: Pack, samples: Sequence[int]) -> list[Any]:
     return [{field.name: value for field, value in zip(fields, row, strict=True)} for row in zip(*columns, strict=True)]
 
 
-def read_placed(pack: Pack, sample: int) -> Placed:
+def spatial_targets(
+    pack: Pack, samples: Sequence[int], first: int, moves: Sequence[Move], shapes: Array, workers: Workers
+) -> list[Any]:
+    """Returns a Mask or a dict for each sample, after `moves` have left its image in its row of `shapes`.
+
+    `first` is the sample that has the index 0 in its dataset.
+    """
+    canvases, boxes = shapes.tolist(), _moved_boxes(pack, samples, moves)
+
+    def target_of(i: int) -> Any:
+        target: dict[str, Any] = {}
+        for number, field in enumerate(pack.header.fields):
+            if field.kind == "mask":
+                mask = np.empty(canvases[i], np.int64)
+                _read_mask_into(mask, pack, samples[i], moves, i)
+                target[field.name] = torch.from_numpy(mask).as_subclass(tv_tensors.Mask)
+            elif field.kind == "boxes":
+                target |= _box_target(boxes[i], tuple(canvases[i]), pack.image_id(samples[i]), samples[i] - first)
+            else:
+                [target[field.name]] = _field_targets(pack, number, [samples[i]])
+        return target if len(target) > 1 else target.popitem()[1]
+
+    return workers.each(target_of, len(samples))
+
+
+def stacked_masks(
+    pack: Pack, samples: Sequence[int], moves: Sequence[Move], shape: Size, workers: Workers
+) -> torch.Tensor:
+    """Returns int64 [B, H, W], for a pack whose only label is its masks."""
+    masks = workers.memory(len(samples) * shape[0] * shape[1] * 8).view(np.int64).reshape(-1, *shape)
+    workers.each(lambda i: _read_mask_into(masks[i], pack, samples[i], moves, i), len(samples))
+    return torch.from_numpy(masks)
+
+
+def _read_mask_into(out: Array, pack: Pack, sample: int, moves: Sequence[Move], i: int) -> None:
+    out[...] = transform_mask(moves, pack.mask(sample), i)
+
+
+def _moved_boxes(pack: Pack, samples: Sequence[int], moves: Sequence[Move]) -> list[Array]:
+    """Returns each sample's BOXes, or nothing for a pack without boxes."""
     number = pack.header.field_of_kind("boxes")
-    corners = None if number is None else pack.ragged(f"field{number}")[sample]["corners"].copy()
-    return Placed(pack.records.item(sample)[4:6], pack.mask(sample) if pack.header.has_masks else None, corners)
+    if number is None:
+        return []
+    stored = read_labels(pack, number, samples)
+    boxes, counts = np.concatenate(stored), list(map(len, stored))
+    boxes["corners"] = transform_boxes(moves, boxes["corners"], np.repeat(np.arange(len(samples)), counts))
+    return np.split(boxes, np.cumsum(counts[:-1], dtype=int))
 
 
-def spatial_target(pack: Pack, sample: int, index: int, placed: Placed, room: torch.Tensor | None = None) -> Any:
-    """A Mask, or a dict. `index` is the sample's in its dataset, and `room` an int64 tensor for the mask."""
-    target: dict[str, Any] = {}
-    for number, field in enumerate(pack.header.fields):
-        if field.kind == "mask" and placed.mask is not None:
-            mask = torch.empty(placed.canvas, dtype=torch.int64, device="cpu") if room is None else room
-            mask.numpy()[...] = placed.mask
-            target[field.name] = mask.as_subclass(tv_tensors.Mask)
-        elif field.kind == "boxes":
-            boxes, image_id = pack.ragged(f"field{number}")[sample], pack.image_id(sample)
-            values: dict[str, Any] = {
-                "labels": boxes["label"],
-                "iscrowd": boxes["iscrowd"],
-                "difficult": boxes["difficult"],
-            }
-            values |= {
-                "image_id": image_id if isinstance(image_id, int) and abs(image_id) < 1 << 63 else index,
-                "index": index,
-            }
-            target["boxes"] = tv_tensors.BoundingBoxes(
-                torch.from_numpy(placed.corners), format="XYXY", canvas_size=placed.canvas
-            )
-            target |= {name: torch.from_numpy(np.array(value, np.int64)) for name, value in values.items()}
-        else:
-            [target[field.name]] = _field_targets(pack, number, [sample])
-    return target if len(target) > 1 else target.popitem()[1]
+def _box_target(boxes: Array, canvas: Size, image_id: int | str, index: int) -> dict[str, Any]:
+    integers = {
+        "labels": boxes["label"],
+        "iscrowd": boxes["iscrowd"],
+        "difficult": boxes["difficult"],
+        "image_id": image_id if isinstance(image_id, int) and abs(image_id) < 1 << 63 else index,
+        "index": index,
+    }
+    corners = tv_tensors.BoundingBoxes(torch.from_numpy(boxes["corners"].copy()), format="XYXY", canvas_size=canvas)
+    return {"boxes": corners} | {name: torch.from_numpy(np.array(value, np.int64)) for name, value in integers.items()}
 
 
 def _refuse_edit(*_: Any, **__: Any) -> NoReturn:

@@ -47,8 +47,20 @@ def for_type(setting: Any, *kinds: type) -> Any:
     return next((setting[kind] for kind in (*kinds, "others") if kind in setting), None)
 
 
-def as_pil(image: torch.Tensor) -> Any:
-    return to_pil_image(image)
+def is_v1(step: Any) -> bool:
+    return type(step).__module__ in ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
+
+
+class OwnStep:
+    """A step that we add to the user's. It takes the image alone, and in any dtype."""
+
+
+class AsPil(OwnStep):
+    def __call__(self, image: torch.Tensor) -> Any:
+        return to_pil_image(image)
+
+
+as_pil = AsPil()
 
 
 def prepare_steps(transform: Transform | None, *, normalize: bool, stored: torch.dtype) -> list[Transform]:
@@ -81,7 +93,7 @@ def run_step(step: Transform, call: Transform, image: Any) -> Any:
 
     Only torchvision's own `ToTensor` and `PILToTensor` are replaced. A subclass is the user's code, and is called.
     """
-    dtype = image.dtype if isinstance(image, torch.Tensor) else None
+    dtype = image.dtype if isinstance(image, torch.Tensor) and not isinstance(step, OwnStep) else None
     if dtype and type(step) in FROM_PIL:
         if isinstance(step, TO_TENSOR) and not dtype.is_floating_point:
             floats = image.to(torch.get_default_dtype(), memory_format=torch.contiguous_format)

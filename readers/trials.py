@@ -18,8 +18,8 @@ import psutil
 import torch
 from torchvision.transforms import v2  # noqa: F401 (loaded once, ahead of all trials)
 
-from readers.decode import decode_jpegs
-from readers.format import codecs
+from readers.decode import decode_image
+from readers.format.codecs.jpeg import JpegCodec
 from readers.format.recipe import Recipe
 
 _START = "fork" if sys.platform == "linux" else "spawn"
@@ -32,15 +32,16 @@ def facts() -> dict[str, Any]:
 def decoders(simd: bool) -> dict[str, Any]:
     """Each JPEG library's seconds for one image. A library with SIMD is slower when told not to use it."""
     os.environ["JSIMD_FORCENONE"] = str(int(not simd))
-    data = codecs.encode((np.indices((256, 256, 3)).sum(0) // 3).astype(np.uint8), Recipe(), None)
+    codec = JpegCodec(Recipe(), None)
+    data = codec.encode((np.indices((256, 256, 3)).sum(0) // 3).astype(np.uint8))
     record = torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
     def best(decode: Callable[[], object]) -> float:
         return float(np.diff([time.perf_counter() for _ in range(50) if decode() is not None]).min())
 
     return {
-        "simplejpeg": best(lambda: codecs.decode_jpeg(data, 3)),
-        "torchvision": best(lambda: decode_jpegs([record])),
+        "simplejpeg": best(lambda: codec.decode(record.numpy(), (256, 256))),
+        "torchvision": best(lambda: decode_image(codec, record.numpy(), (256, 256))),
     }
 
 

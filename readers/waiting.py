@@ -152,9 +152,10 @@ def _advice(loader: Any, waits: bool, starts_slowly: bool) -> str:
             return "But the first batch is slow to come: if that recurs in later epochs, make them longer."
         return "A faster one would gain little."
     if isinstance(loader, Loader):
-        if "per sample" in repr(loader):
+        described = loader.describe()
+        if not all(dataset.is_fused for dataset in described):
             return "Next: print(loader), and move the steps that run per sample onto the batch, or remove them."
-        if "cache=" not in repr(loader):
+        if not any(dataset.cache for dataset in described):
             return f"Next: pass cache='ram' or cache='device' if the pixels fit, or run {tune}."
         return "Next: watch a later epoch, once the cache is full; then try a larger batch or a smaller --size."
     if is_stock and loader.num_workers < usable_cores() - 1 + (not loader.num_workers):

@@ -11,7 +11,7 @@ if [ ! -e .bench/peers/installed ]; then
   python -m venv .bench/peers
   site='import site; print(site.getsitepackages()[0])'
   echo "import site; site.addsitedir('$(python -c "$site")')" >"$(.bench/peers/bin/python -c "$site")/project.pth"
-  .bench/peers/bin/pip install --quiet wheel numba opencv-python-headless terminaltables psutil \
+  .bench/peers/bin/pip install --quiet wheel numba opencv-python-headless terminaltables psutil py-spy \
     litdata webdataset nvidia-dali-cuda130
   .bench/peers/bin/pip install --quiet --no-deps ffcv
   touch .bench/peers/installed

@@ -8,7 +8,7 @@ import torch
 from helpers import build, fill
 from hypothesis import settings
 
-from readers.loader import batches, cuda, feed
+from readers.loader import cuda, on_device
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -59,8 +59,7 @@ def raw(tmp_path):
 def device(request, monkeypatch):
     """Each way that Loader makes a batch: CPU threads, batch operations on the CPU, and on a GPU with each decoder."""
     if request.param == "batched":
-        for module in (feed, batches):
-            monkeypatch.setattr(module, "crops_as_batch", lambda device: True)
+        monkeypatch.setattr(on_device, "uses_batch_kernels", lambda device: True)
     if request.param != "cpu":
         monkeypatch.setattr(cuda.Cuda, "nvjpeg_turn", lambda self: nullcontext(request.param == "nvjpeg"))
     return "cpu" if request.param in ("cpu", "batched") else "cuda"

@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import os
@@ -98,3 +99,24 @@ def rebuilt(pack, tmp_path, *options):
     _, _, source, _, *given = shlex.split(done["command"])
     build(source, tmp_path / "again", *given, *options)
     return done["layout"], tmp_path / "again"
+
+
+def called_steps(loader):
+    """The names of the steps and datasets that the loader calls on each sample."""
+    return [
+        name
+        for dataset in loader.describe()
+        for name in ([step.name for step in dataset.steps if not step.is_fused] if dataset.decoders else [dataset.name])
+    ]
+
+
+def unfused(dataset):
+    """A copy of the dataset, and of any wrappers around it, that calls torchvision's own transform objects."""
+    dataset = copy.copy(dataset)
+    if hasattr(dataset, "fuse"):
+        dataset.fuse = False
+    elif hasattr(dataset, "datasets"):
+        dataset.datasets = list(map(unfused, dataset.datasets))
+    elif hasattr(dataset, "dataset"):
+        dataset.dataset = unfused(dataset.dataset)
+    return dataset

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import build, contents, fill, flip_bit, hwc, psnr
+from helpers import build, contents, fill, flip_bit, hwc, psnr, unfused
 from PIL import ImageFilter
 from torch.utils import data as torch_data
 from torchvision import transforms as v1
@@ -83,7 +83,7 @@ def test_normalize_scales_once_whatever_the_transform_gives(packs, transform):
 
 def test_normalize_reaches_each_view(packs):
     views = LMDBDataset(packs["raw"], transform=v1.FiveCrop(32), normalize=True)[0][0]
-    assert all(torch.equal(view, LMDBDataset(packs["raw"], normalize=True)[0][0]) for view in views)
+    assert all(torch.equal(view, LMDBDataset(packs["raw"], normalize=True, fuse=False)[0][0]) for view in views)
 
 
 @pytest.mark.parametrize("version", [v1, v2])
@@ -94,7 +94,9 @@ def test_a_compose_from_imagefolder_gives_what_it_gave_there(raw, out, version):
         [version.Resize(20), only_for_pil, version.ToTensor(), version.Normalize([0.5] * 3, [0.2] * 3)]
     )
     dataset = LMDBDataset(out, transform=transform, target_transform=str)
-    assert torch.equal(images_of(dataset), images_of(ImageFolder(raw, transform)))
+    expected = images_of(ImageFolder(raw, transform))
+    assert torch.equal(images_of(unfused(dataset)), expected)
+    torch.testing.assert_close(images_of(dataset), expected, atol=1.01 / 255 / 0.2, rtol=0)  # one level
     assert dataset[1][1] == "1"
 
 

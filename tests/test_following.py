@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import build, examples, result_of
+from helpers import build, called_steps, examples, result_of, unfused
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from painting import assert_on_paint, coco, paint
@@ -82,7 +82,7 @@ def test_the_loader_keeps_them_on_their_paint(painted, device, pack, name):
         Loader(ConcatDataset([dataset, LMDBDataset(dataset.root, transform=dataset.transform)]), 5, True, device=device)
     ]
     loaders += [make(dataset, 5, collate_fn=readers.collate) for make in (Loader, DataLoader)]
-    assert ("per sample" in repr(loaders[0])) == (name == "per sample")
+    assert bool(called_steps(loaders[0])) == (name == "per sample")
     torch.manual_seed(0)
     for images, targets in (batch for loader in loaders for batch in loader):
         assert isinstance(targets, list) and images.device == targets[0]["boxes"].device
@@ -117,8 +117,8 @@ def test_the_loader_yields_what_a_dataloader_would(painted, device, pack, steps)
         with pytest.raises(ValueError, match="not supported with bounding boxes"):
             list(loader)
         return
-    assert "per sample" not in repr(loader)
-    for ours, theirs in zip(loader, DataLoader(dataset, 3, collate_fn=readers.collate), strict=True):
+    assert called_steps(loader) == []
+    for ours, theirs in zip(loader, DataLoader(unfused(dataset), 3, collate_fn=readers.collate), strict=True):
         assert isinstance(ours[0], list) == isinstance(theirs[0], list) == (pack == "short" and not steps)
         level = 1 if theirs[0][0].dtype == torch.uint8 else 1 / 255
         if "Normalize" in repr(steps):

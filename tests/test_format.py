@@ -63,7 +63,9 @@ def test_the_header_covers_each_of_its_bytes(pack):
         (b'"size_bytes": 0', b'"size_bytes": -1', "not the size"),
         (b'"samples": 12', b'"samples": 10000000000000000000000', "absurd"),
         (b'"samples": 12', b'"samples": 1200000000', "indexes 12 samples"),
-        (b'"codec": "jpeg"', b'"codec": "zip"', "not one of"),
+        (b'"codec": "jpeg"', b'"codec": "zip"', "the codec 'zip', which this release cannot read. Upgrade"),
+        (b'"kind": "class"', b'"kind": "pose"', "the kind 'pose', which this release cannot read. Upgrade"),
+        (b'"fit": "crop"', b'"fit": "zip"', "not one of"),
     ],
 )
 def test_a_header_that_matches_its_checksum_is_still_checked(pack, old, new, message):

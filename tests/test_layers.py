@@ -9,9 +9,16 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[1]
 # A module may import from its own layer and from those above it in its list.
-CORE = [["readers.format", "readers.machine"]]
+CORE = [["readers.compiled"], ["readers.format", "readers.machine"]]
 LAYERS = {
-    "readers": [*CORE, ["readers"], ["readers.dataset"], ["readers.loader"], ["readers.waiting", "readers.trials"]],
+    "readers": [
+        *CORE,
+        ["readers"],
+        ["readers.augment"],
+        ["readers.targets", "readers.dataset"],
+        ["readers.loader"],
+        ["readers.waiting", "readers.trials"],
+    ],
     "packer": [
         *CORE,
         ["packer.errors", "packer.console", "packer.stored"],
@@ -28,6 +35,7 @@ BARRED = {
     "packer": {"torch", "torchvision"},
     "readers": {"packer", "click", "joblib"},
     "readers.format": {"torch", "torchvision"},
+    "readers.compiled": {"torch", "torchvision"},
 }
 
 
@@ -64,8 +72,9 @@ def test_imports_run_one_way(package):
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import packer.cli", {"numpy", "PIL", "joblib"}),
-        ("import packer.build.task", {"torch", "yaml", "jinja2"}),
+        ("import packer.cli", {"numpy", "PIL", "joblib", "numba"}),
+        ("import packer.build.task", {"torch", "yaml", "jinja2", "numba"}),
+        ("import readers.format.pack, readers.format.mapped", {"torch", "numba"}),
         ("from readers import *", {"packer", "click", "joblib", "lmdb"}),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import simplejpeg
 import torch
-from helpers import build, fill, flip_bit, picture, save
+from helpers import build, called_steps, fill, flip_bit, picture, save, unfused
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import ImageOps
@@ -18,7 +18,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from readers import LMDBDataset, Loader, PackError
-from readers.loader import batches, feed
+from readers.loader import pipeline
 
 BICUBIC = v1.InterpolationMode.BICUBIC
 NORMALIZE = ([0.4, 0.5, 0.6], [0.2, 0.3, 0.25])
@@ -69,7 +69,7 @@ def one_level(dataset):
 
 def assert_like_dataloader(dataset, device, levels=0, **options):
     """`levels` is the error allowed on the 0..255 scale of the stored pixels, whatever the scale of the images."""
-    loader, expected = Loader(dataset, 4, device=device, **options), list(DataLoader(dataset, 4))
+    loader, expected = Loader(dataset, 4, device=device, **options), list(DataLoader(unfused(dataset), 4))
     assert len(loader) == len(expected)
     allowed = 1e-5 + (levels * one_level(dataset) if levels else 0)
     for (images, targets), (wanted, wanted_targets) in zip(loader, expected, strict=True):
@@ -78,6 +78,10 @@ def assert_like_dataloader(dataset, device, levels=0, **options):
         assert (images.shape, images.dtype) == (wanted.shape, wanted.dtype)
         assert ((images.cpu().float() - wanted.float()).abs() / allowed).max() <= 1
         assert torch.equal(targets.cpu(), wanted_targets)
+    if device == "cpu":  # the dataset runs the same plan
+        for (images, _), (wanted, _) in zip(DataLoader(dataset, 4), expected, strict=True):
+            assert (images.shape, images.dtype) == (wanted.shape, wanted.dtype)
+            assert ((images.float() - wanted.float()).abs() / allowed).max() <= 1
     return loader
 
 
@@ -136,7 +140,7 @@ def test_fused_steps_match_torchvision(ragged, device, name, version, codec):
     resizes = sum("Resize" in type(step).__name__ for step in steps)
     levels = (2 * resizes + jpeg_levels(device, codec)) * {"evaluate": 2}.get(name, 1)
     loader = assert_like_dataloader(LMDBDataset(ragged[codec], transform=version.Compose(steps)), device, levels)
-    assert "per sample" not in repr(loader)
+    assert called_steps(loader) == []
 
 
 @pytest.mark.parametrize("name", ["centre, padded", "flips", "shrink", "twice"])
@@ -146,7 +150,7 @@ def test_fused_steps_on_float16(ragged, device, name):
 
 def test_lanczos_is_fused_too(ragged, device):
     transform = v1.Compose([v1.Resize((40, 50), v1.InterpolationMode.LANCZOS), v1.PILToTensor()])
-    assert "per sample" not in repr(assert_like_dataloader(LMDBDataset(ragged["raw"], transform=transform), device, 4))
+    assert called_steps(assert_like_dataloader(LMDBDataset(ragged["raw"], transform=transform), device, 4)) == []
 
 
 def test_subsampled_jpegs_decode_alike_when_cut_short(ragged, out, monkeypatch):
@@ -157,7 +161,7 @@ def test_subsampled_jpegs_decode_alike_when_cut_short(ragged, out, monkeypatch):
         decoded_rows.append(len(pixels))
         return pixels
 
-    build(ragged["raw"].with_name("raw"), out, "--chroma", 420)
+    build(ragged["raw"].with_name("raw"), out, "--chroma", 420, "--no-restart-markers")
     whole_rows = sum(image.shape[1] for image, _ in LMDBDataset(out))
     decode, decoded_rows = simplejpeg.decode_jpeg, []
     monkeypatch.setattr(simplejpeg, "decode_jpeg", decode_and_note)
@@ -197,9 +201,7 @@ def test_any_chain_of_moves_matches_torchvision(ragged, device, steps, last):
         {"pad_if_needed": True},
     ],
 )
-@pytest.mark.parametrize("small", [False, True])
-def test_random_crop_gives_torchvisions_windows_and_no_others(ruler, device, version, padding, small, monkeypatch):
-    monkeypatch.setattr(feed, "SMALL_PIXELS", 10**6 * small)
+def test_random_crop_gives_torchvisions_windows_and_no_others(ruler, device, version, padding):
     size = (11, 9) if "pad_if_needed" in padding else (8, 9)
     steps = [
         version.CenterCrop((9, 10)),
@@ -209,7 +211,7 @@ def test_random_crop_gives_torchvisions_windows_and_no_others(ruler, device, ver
     ]
     dataset = Subset(LMDBDataset(ruler, transform=version.Compose(steps)), [0] * 1500)
     torch.manual_seed(0)
-    ours, theirs = joined(Loader(dataset, 500, device=device))[0], joined(DataLoader(dataset, 500))[0]
+    ours, theirs = joined(Loader(dataset, 500, device=device))[0], joined(DataLoader(unfused(dataset), 500))[0]
     assert {image.numpy().tobytes() for image in ours} == {image.numpy().tobytes() for image in theirs}
 
 
@@ -223,7 +225,9 @@ def test_random_resized_crop_and_flip_have_torchvisions_distributions(ruler, dev
     steps = [version.RandomResizedCrop(16, (0.1, 0.9), (0.5, 1.5)), version.RandomHorizontalFlip(0.3)]
     dataset = Subset(LMDBDataset(ruler, transform=version.Compose(steps)), [0] * 2000)
     torch.manual_seed(0)
-    for ours, theirs in zip(windows(Loader(dataset, device=device)), windows(DataLoader(dataset, 256)), strict=True):
+    for ours, theirs in zip(
+        windows(Loader(dataset, device=device)), windows(DataLoader(unfused(dataset), 256)), strict=True
+    ):
         gaps = [abs((ours <= x).float().mean() - (theirs <= x).float().mean()) for x in theirs[:100]]
         assert max(gaps) < 0.06  # Kolmogorov-Smirnov, at about p = 0.001
 
@@ -241,9 +245,9 @@ def test_random_resized_crop_and_flip_have_torchvisions_distributions(ruler, dev
 )
 def test_other_steps_run_per_sample(ragged, device, steps, normalize):
     dataset = LMDBDataset(ragged["jpeg"], transform=v1.Compose([v1.CenterCrop(40), *steps]), normalize=normalize)
-    description = repr(assert_like_dataloader(dataset, device))
-    assert "CenterCrop: fused" in description
-    assert f"{type(steps[0]).__name__}: per sample" in description
+    [described] = assert_like_dataloader(dataset, device).describe()
+    assert described.steps[0].is_fused
+    assert next(step.name for step in described.steps if not step.is_fused) in (type(step).__name__ for step in steps)
 
 
 FOR_IMAGES = {
@@ -283,7 +287,7 @@ def test_a_subclass_of_to_tensor_is_called_with_a_pil_image(packs, device, base,
             return super().__call__(ImageOps.mirror(image))
 
     dataset = LMDBDataset(packs["raw"], transform=v1.Compose([*before, Mirrored()]))
-    assert torch.equal(dataset[0][0], LMDBDataset(packs["raw"], transform=base())[0][0].flip(2))
+    assert torch.equal(dataset[0][0], LMDBDataset(packs["raw"], transform=base(), fuse=False)[0][0].flip(2))
     assert_like_dataloader(dataset, device)
 
 
@@ -350,11 +354,11 @@ def test_a_subclass_and_a_collate_fn_see_whole_samples(packs, device):
     [(images, targets)] = loader
     assert torch.equal(images[1].cpu(), 255 - LMDBDataset(packs["raw"])[0][0])
     assert (targets["label"].device.type, list(targets["path"])) == (device, ["bee/0.jpg", "ant/0.jpg"])
-    assert "WithPaths.__getitem__: per sample" in repr(loader)
+    assert called_steps(loader) == ["WithPaths"]
 
     dataset = LMDBDataset(packs["raw"], transform=v2.CenterCrop(8), normalize=True)
     [batch] = Loader(dataset, device=device, collate_fn=lambda samples: {"both": default_collate(samples[::-1])})
-    torch.testing.assert_close(batch["both"][0].cpu(), joined(DataLoader(dataset))[0].flip(0))
+    torch.testing.assert_close(batch["both"][0].cpu(), joined(DataLoader(unfused(dataset)))[0].flip(0))
 
 
 @pytest.mark.parametrize("other", [None, v2.RandomInvert(1)])
@@ -396,7 +400,7 @@ def test_a_split_is_read_from_its_own_samples(raw, out, device):
 def test_dtype(packs, device, dtype, codec, transform):
     dataset = LMDBDataset(packs[codec], transform=transform, normalize=True)
     images = joined(Loader(dataset, device=device, dtype=dtype))[0]
-    torch.testing.assert_close(images, joined(DataLoader(dataset))[0].to(dtype))
+    torch.testing.assert_close(images, joined(DataLoader(unfused(dataset)))[0].to(dtype))
 
 
 @pytest.mark.parametrize("cache", [None, "ram", "device"])
@@ -425,7 +429,7 @@ def test_a_cache_reads_the_pack_once_and_augments_afresh(pack, device, cache):
 
 
 def test_a_cache_that_will_not_fit_is_refused_at_once(packs, monkeypatch):
-    monkeypatch.setattr(batches, "usable_memory_bytes", lambda: 20_000)
+    monkeypatch.setattr(pipeline, "usable_memory_bytes", lambda: 20_000)
     with pytest.raises(MemoryError, match="Leave out cache="):
         Loader(LMDBDataset(packs["jpeg"]), cache="ram")
     assert len(Loader(Subset(LMDBDataset(packs["jpeg"]), [0, 1]), cache="ram")) == 1
@@ -437,7 +441,7 @@ def test_batches_may_differ_in_shape_from_each_other(ragged, device):
 
 
 def test_large_images_are_cropped_in_parts(ragged, device, monkeypatch):
-    monkeypatch.setattr(batches, "_PADDED_PIXELS", 30_000)
+    monkeypatch.setattr(pipeline, "_MAX_PIXELS", 30_000)
     assert_like_dataloader(LMDBDataset(ragged["raw"], transform=v2.Resize((20, 20))), device, 2)
 
 

@@ -14,9 +14,9 @@ from torchvision.transforms import v2
 
 import packer
 from packer.errors import BadFile
+from packer.preparation import resample
 from packer.preparation.sample import prepare_sample
 from readers import LMDBDataset, Loader
-from readers.format import resample
 from readers.format.recipe import FILTERS, FITS, Recipe
 
 sides = st.integers(1, 90)

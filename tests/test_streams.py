@@ -13,8 +13,8 @@ from torch.utils.data import Subset
 from torchvision.io import decode_jpeg
 from torchvision.transforms import v2
 
-from readers import LMDBDataset, Loader, decode
-from readers.loader import batches, cuda, feed
+from readers import LMDBDataset, Loader
+from readers.loader import cuda, on_device, pipeline
 
 POOL_SIZE = 3
 
@@ -63,7 +63,7 @@ def simulated(monkeypatch):
         self._cuda = self._cuda or cuda.Cuda(self._device, self._threads)
         open_parts(self, parts)
 
-    pool, open_parts, buffers = [Stream() for _ in range(POOL_SIZE)], batches.Batches._open, batches.Buffers
+    pool, open_parts, buffers = [Stream() for _ in range(POOL_SIZE)], pipeline.Pipeline._open, pipeline.Buffers
     monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority: pool[next(numbers) % POOL_SIZE])
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "stream", use_stream)
@@ -73,12 +73,11 @@ def simulated(monkeypatch):
     for name in ("memory_reserved", "memory_allocated"):
         monkeypatch.setattr(torch.cuda, name, lambda device: 0)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: notes.recorded.append((tensor, stream)))
-    monkeypatch.setattr(decode, "decode_jpeg", nvjpeg)
+    monkeypatch.setattr(cuda, "decode_on_device", nvjpeg)
     monkeypatch.setattr(cuda, "_decoders", {}, raising=False)
-    monkeypatch.setattr(batches.Batches, "_open", open_as_on_a_gpu)
-    monkeypatch.setattr(batches, "Buffers", lambda pinned: buffers(pinned=False))
-    for module in (feed, batches):
-        monkeypatch.setattr(module, "crops_as_batch", lambda device: True)
+    monkeypatch.setattr(pipeline.Pipeline, "_open", open_as_on_a_gpu)
+    monkeypatch.setattr(pipeline, "Buffers", lambda pinned: buffers(pinned=False))
+    monkeypatch.setattr(on_device, "uses_batch_kernels", lambda device: True)
     return notes
 
 
@@ -90,12 +89,12 @@ def images_of(loader):
 def test_deterministic_mode_keeps_from_nvjpeg_even_if_turned_on_later(packs, simulated, deterministic_mode, threads):
     loader = Loader(LMDBDataset(packs["jpeg"]), 4, threads=threads)
     expected = images_of(loader)
-    assert simulated.decoded_on and "nvJPEG" in repr(loader)
+    assert simulated.decoded_on and "nvJPEG" in loader.describe()[0].decoders
     simulated.decoded_on.clear()
     deterministic_mode()
     for later in (loader, Loader(loader.dataset, 4, threads=threads)):
         assert torch.equal(images_of(later), expected)
-        assert not simulated.decoded_on and "nvJPEG" not in repr(later)
+        assert not simulated.decoded_on and later.describe()[0].decoders == "CPU threads"
 
 
 def test_a_decoding_stream_serves_one_batch_at_a_time_and_nothing_else(packs, simulated):
@@ -113,7 +112,17 @@ def test_memory_from_the_callers_stream_is_recorded_on_the_loaders(packs, simula
     [stream] = simulated.made_on
     recorded = [tensor for tensor, on in simulated.recorded if on is stream]
     assert any(tensor.dtype == torch.uint8 and tensor.numel() >= 12 * 3 * 32 * 32 for tensor in recorded)  # the cache
-    assert sum(tensor.shape == (3,) for tensor in recorded) == 2  # the scale and the shift
+
+
+def test_without_nvjpeg_the_cpu_decodes(packs, simulated, monkeypatch):
+    def no_nvjpeg(records, device):
+        raise RuntimeError("decode_jpegs_cuda: torchvision not compiled with nvJPEG support")
+
+    monkeypatch.setattr(cuda, "decode_on_device", no_nvjpeg)
+    dataset = LMDBDataset(packs["jpeg"])
+    loader = Loader(dataset, 4, threads=1)
+    assert torch.equal(images_of(loader), torch.stack([image for image, _ in dataset]))
+    assert loader.describe()[0].decoders == "CPU threads"
 
 
 @pytest.mark.cuda
@@ -121,7 +130,7 @@ def test_deterministic_mode_on_a_gpu_gives_the_cpus_pixels(packs, deterministic_
     dataset = Subset(LMDBDataset(packs["jpeg"]), [*range(12)] * 100)
     loader = Loader(dataset, 50, device="cuda", threads=1)
     deterministic_mode()
-    assert "nvJPEG" not in repr(loader)
+    assert loader.describe()[0].decoders == "CPU threads"
     assert torch.equal(images_of(loader), images_of(Loader(dataset, 50)))
 
 

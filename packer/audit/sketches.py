@@ -7,11 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from packer.preparation.resample import Resampler
 from packer.stored import read_preview
-from readers.format.geometry import Geometry
+from readers.format.geometry import Box, Geometry
 from readers.format.index import Array
 from readers.format.pack import Pack
-from readers.format.resample import Box, Resampler
 
 SKETCH = np.dtype([("hash", "u8"), ("luma", "u1", 16 * 16), ("chroma", "i1", 4 * 4 * 2), ("blank", "?")])
 

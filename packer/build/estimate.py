@@ -22,8 +22,8 @@ from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums
 from packer.sources.source import Item, close_kept
-from readers.format import codecs
 from readers.format.annotations import encode_mask
+from readers.format.codecs import CODECS, make_codec
 from readers.format.index import ORIGIN, RECORD
 from readers.format.recipe import Recipe, Statistics
 from readers.format.shard import write_shard
@@ -64,23 +64,22 @@ class _Tally:
     """One codec's totals over the sample."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
         self.seconds, self.size_bytes = 0.0, 0
         self.errors: list[float] = []
         self._records: list[bytes] = []
-        self._statistics = Statistics(*((value,) * recipe.channels for value in _ANY_STATISTICS))
+        self._codec = make_codec(recipe, Statistics(*((value,) * recipe.channels for value in _ANY_STATISTICS)))
 
     def add(self, sample: Sample) -> None:
-        recipe, started = self.recipe, time.perf_counter()
-        keeps = recipe.codec == "jpeg" and recipe.keep_jpeg
-        record = (sample if keeps else sample._replace(original=None)).record(recipe, self._statistics)
+        codec, started = self._codec, time.perf_counter()
+        record = sample.record(codec) if codec.takes_jpeg_files else codec.encode(sample.pixels())
         records = [record] if sample.mask is None else [record, encode_mask(sample.mask.ids)]
         self.seconds += time.perf_counter() - started
         if self.size_bytes < _TRIAL_SHARD_BYTES:
             self._records += records
         self.size_bytes += sum(map(len, records))
-        if recipe.codec == "jpeg":
-            error = codecs.decode_jpeg(record, recipe.channels).astype(np.int16) - sample.pixels()
+        if codec.is_compressed:
+            decoded = codec.decode_plain(np.frombuffer(record, np.uint8), sample.geometry.canvas)
+            error = decoded.astype(np.int32) - sample.pixels()
             self.errors.append(float(np.square(error, dtype=np.float32).mean()))
 
     def finish(self) -> None:
@@ -137,14 +136,21 @@ def estimate(out: Path, options: Options, stages: Stages) -> Estimate:
 
 
 def _variants(recipe: Recipe) -> dict[str, Recipe]:
-    """By their options, with the user's own first."""
-    jpeg = replace(recipe, codec="jpeg")
-    others = [replace(jpeg, quality=95, keep_jpeg=False), replace(jpeg, chroma="420", keep_jpeg=False)]
-    others = [jpeg, *others[: 1 + (recipe.mode == "rgb")], *(replace(recipe, codec=c) for c in ("raw", "float16"))]
+    """Returns recipes by their options, with the user's own first."""
+    recipes = [recipe]
+    for name, codec in CODECS.items():
+        if recipe.mode != "gray16" or codec.holds_16_bits:
+            recipes.append(replace(recipe, codec=name))
+            if "quality" in codec.options:
+                recipes.append(replace(recipe, codec=name, quality=95, keep_jpeg=False))
+            if "chroma" in codec.options and recipe.channels == 3:
+                recipes.append(replace(recipe, codec=name, chroma="420", keep_jpeg=False))
     variants: dict[str, Recipe] = {}
-    for r in [recipe] + others * (recipe.mode != "gray16"):
-        lossy = f" --quality {r.quality} --chroma {r.chroma}" if r.codec == "jpeg" and not r.keep_jpeg else ""
-        variants.setdefault(f"--codec {r.codec}{lossy}", r)
+    for variant in recipes:
+        options = f"--codec {variant.codec}"
+        if "quality" in CODECS[variant.codec].options and not variant.keep_jpeg:
+            options += f" --quality {variant.quality} --chroma {variant.chroma}"
+        variants.setdefault(options, variant)
     return variants
 
 

@@ -22,6 +22,7 @@ from packer.errors import BuildError, TooManyBad
 from packer.preparation.statistics import Sums, statistics_of
 from packer.sources.source import Item
 from packer.sources.splits import is_training
+from readers.format.codecs import CODECS
 from readers.format.errors import PackError
 from readers.format.header import UNFINISHED_NAME, Header
 from readers.format.index import CONTENT, Array, encode_column
@@ -76,7 +77,7 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     to_read = listing.in_reading_order(is_unsettled)
     items = [listing.items[i] for i in to_read]
     statistics = _statistics_ahead(work, listing, options, all_are_read=not reused.positions)
-    if recipe.codec == "float16":
+    if CODECS[recipe.codec].is_normalized:
         work = replace(work, statistics=statistics)
     written = work.write(items, shares_stamp(listing.items)[to_read], reused.next_shard_number)
 
@@ -127,12 +128,12 @@ def _statistics_ahead(work: Work, listing: Listing, options: Options, *, all_are
     """None if the statistics can be gathered while the shards are written."""
     if options.mean and options.std:
         return Statistics(options.mean, options.std)
-    is_float16 = options.recipe.codec == "float16"
-    if all_are_read and not is_float16:
+    normalizes = CODECS[options.recipe.codec].is_normalized
+    if all_are_read and not normalizes:
         return None
     everything = [listing.items[i] for i in listing.to_read]
     items: Sequence[Item] = [item for item in everything if is_training(item.split)] or everything
-    if is_float16:  # which needs them before its first record, so evenly spaced items must do
+    if normalizes:  # the codec needs them before its first record, so evenly spaced items must do
         count = min(len(items), _STATISTICS_SAMPLE)
         items = [items[i * len(items) // count] for i in range(count)]
     return _statistics(work.measure(items), options)

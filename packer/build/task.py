@@ -18,6 +18,7 @@ from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums, Sums
 from packer.sources.source import Item
 from readers.format.annotations import encode_mask
+from readers.format.codecs import make_codec
 from readers.format.files import File, checksum
 from readers.format.header import UNFINISHED_NAME, VERSION
 from readers.format.index import CONTENT, RECORD, Array
@@ -39,7 +40,7 @@ class Task:
     read: Callable[[str, int, Any], bytes]
     items: list[Item]
     recipe: Recipe
-    statistics: Statistics | None  # for float16
+    statistics: Statistics | None  # for a codec that normalizes
     shared_stamps: tuple[int, ...] = ()  # the positions of items that their size and stamp do not identify
     crashing: frozenset[int] = frozenset()  # the positions of items known to kill their worker
 
@@ -83,7 +84,7 @@ def run_task(task: Task) -> Receipt:
     if receipt := _finished_earlier(task, receipt_path):
         return receipt
     bad: dict[int, str] = {}
-    sums = PixelSums(task.recipe)
+    sums, codec = PixelSums(task.recipe), make_codec(task.recipe, task.statistics)
     facts: list[tuple[int, ...]] = []
     contents = [_UNREADABLE] * len(task.items)
     cut_shares, mask_values = [], []
@@ -96,7 +97,7 @@ def run_task(task: Task) -> Receipt:
             sums.add(sample.content)
             facts.append((*sample.geometry.canvas, *sample.geometry.source, sample.changes))
             cut_shares.append(sample.geometry.cut_share)
-            yield sample.record(task.recipe, task.statistics)
+            yield sample.record(codec)
             if sample.mask is not None:
                 facts.append((*sample.mask.ids.shape, 0, 0, 0))
                 mask_values.append(sample.mask.values)
@@ -146,11 +147,11 @@ def identify_task(task: Task) -> Array:
 
 def identify_by_records_task(task: Task) -> Array:
     """Returns each item's CONTENT in the terms of a pack without that column: its records, and its source's shape."""
-    contents = np.zeros(len(task.items), CONTENT)
+    contents, codec = np.zeros(len(task.items), CONTENT), make_codec(task.recipe, task.statistics)
     for position, files, sample in _samples(task, {}):
         if sample:
             # Such a pack has a JPEG that needed no work with its metadata.
-            record = files.image if sample.original else sample.record(task.recipe, task.statistics)
+            record = files.image if sample.original else sample.record(codec)
             height, width = sample.geometry.source
             mask = checksum(encode_mask(sample.mask.ids)) if sample.mask else 0
             contents[position] = checksum(record), (height << 32 | width) ^ mask, 0

@@ -28,7 +28,7 @@ class Work:
     read: Callable[[str, int, Any], bytes]
     recipe: Recipe
     stages: Stages
-    statistics: Statistics | None = None  # for float16
+    statistics: Statistics | None = None  # for a codec that normalizes
 
     def write(self, items: Sequence[Item], shares_stamp: Array, first_number: int) -> list[tuple[range, Receipt]]:
         """Returns each shard's run of `items` and its receipt, in order. `shares_stamp` has a bool for each item."""

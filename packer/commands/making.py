@@ -15,7 +15,7 @@ from packer.commands.shared import (
     print_result,
     workers_option,
 )
-from readers.format.recipe import CHROMAS, CODECS, FILTERS, FITS, LABEL_KINDS, MODES
+from readers.format.recipe import CHROMAS, FILTERS, FITS, LABEL_KINDS, MODES
 
 max_bad_option = click.option(
     "--max-bad",
@@ -75,9 +75,19 @@ def choice(values: Any) -> click.Choice[str]:
     "pad (default with masks or boxes): letterbox in black. stretch: squash.",
 )
 @click.option("--filter", type=choice(FILTERS), help="Antialiased resizing filter. Default: bilinear.")
-@click.option("--codec", type=choice(CODECS), help="jpeg (default), lossless raw, or already normalized float16.")
+@click.option(
+    "--codec",
+    metavar="NAME",
+    callback=options.parse_codec,
+    help="jpeg (default), lossless raw, or already normalized float16.",
+)
 @click.option("--quality", type=click.IntRange(1, 100), metavar="N", help="JPEG quality, from 1 to 100. Default: 90.")
 @click.option("--chroma", type=choice(CHROMAS), help="JPEG chroma subsampling. Default: 444, which is none.")
+@click.option(
+    "--restart-markers/--no-restart-markers",
+    default=None,
+    help="JPEG restart markers, which let a crop decode without the rest. Default: with --fit short or no --size.",
+)
 @click.option("--mode", type=choice(MODES), help="rgb (default), gray, or gray16, which keeps all 16 bits.")
 @click.option(
     "--background", metavar="COLOUR", callback=options.parse_colour, help="Behind transparency. Default: white."

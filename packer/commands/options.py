@@ -27,6 +27,14 @@ def parse_size(context: click.Context, option: click.Parameter, text: str | None
     return sides
 
 
+def parse_codec(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    from readers.format.codecs import CODECS
+
+    return click.Choice(list(CODECS), case_sensitive=False).convert(text, option, context)
+
+
 def parse_channels(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
     if text is None:
         return None
@@ -186,15 +194,17 @@ def _flag(name: str) -> str:
 
 
 def _recipe(given: dict[str, Any], base: Recipe) -> Recipe:
+    from readers.format.codecs import CODECS
+
     chosen = {name: given[name] for name in vars(base) if given.get(name) is not None and given[name] is not False}
     if "mask_colours" in chosen or "mask_threshold" in chosen:  # each replaces the other, which --like may have given
         base = replace(base, mask_colours=(), mask_threshold=None)
     recipe = replace(base, **chosen)
     recipe = replace(recipe, mask_colours=tuple(recipe.mask_colours))
     if recipe.mode == "gray16":
-        if chosen.get("codec", "raw") != "raw":
+        if not CODECS[chosen.get("codec", "raw")].holds_16_bits:
             raise click.UsageError("--mode gray16 needs --codec raw: the others hold fewer than 16 bits.")
-        recipe = replace(recipe, codec="raw")
+        recipe = replace(recipe, codec=chosen.get("codec", "raw"))
     for name in ("fit", "filter"):
         if name in chosen and not recipe.size:
             raise click.UsageError(f"--{name} needs --size: without it, images are not resized.")
@@ -202,9 +212,15 @@ def _recipe(given: dict[str, Any], base: Recipe) -> Recipe:
         raise click.UsageError("--fit short takes one number as --size: the length of the short side.")
     if recipe.range and not -math.inf < recipe.range[0] < recipe.range[1] < math.inf:
         raise click.UsageError("--range needs LO below HI, such as --range 0 4095 for 12-bit data.")
-    for name in ("quality", "chroma"):
+    codec_options = CODECS[recipe.codec].options
+    for name in ("quality", "chroma", "restart_markers"):
         if name in chosen:
-            if recipe.codec != "jpeg":
-                raise click.UsageError(f"--{name} is for --codec jpeg, not {recipe.codec}.")
+            if name not in codec_options:
+                raise click.UsageError(f"{_flag(name)} is for --codec jpeg, not {recipe.codec}.")
             recipe = replace(recipe, keep_jpeg=False)
-    return recipe
+    markers = given["restart_markers"]
+    if markers is None and given["like"] and not chosen.keys() & {"size", "fit", "codec"}:
+        markers = base.restart_markers
+    elif markers is None:  # samples that differ in shape are there to be cropped
+        markers = not recipe.size or recipe.fit == "short"
+    return replace(recipe, restart_markers=markers and "restart_markers" in codec_options)

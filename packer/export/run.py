@@ -19,6 +19,7 @@ from packer.preparation.jpeg import strip_metadata
 from packer.stored import read_pixels
 from readers.format.index import Array
 from readers.format.pack import Pack
+from readers.format.recipe import Recipe
 
 _TASK_SAMPLES = 128
 _MASKS, _MASK_CLASSES = "masks", "mask-classes.txt"
@@ -40,7 +41,7 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
         raise BuildError(f"{directory} is not an empty directory, and nothing is overwritten. Choose a new one.")
     recipe, has_masks = pack.header.recipe, pack.header.has_masks
     # Padding is no part of a picture, and cutting it from a JPEG without loss takes a PNG.
-    layout = choose_layout(pack, ".jpg" if recipe.codec == "jpeg" and recipe.fit != "pad" else ".png")
+    layout = choose_layout(pack, (recipe.fit != "pad" and pack.codec.file_suffix) or ".png")
     texts = layout.texts | (
         {_MASK_CLASSES: [f"{name}\n" for name in pack.header.fields[-1].classes]} if has_masks else {}
     )
@@ -102,7 +103,9 @@ def _command(pack: Pack, directory: Path) -> str:
     words = ["packer", "build", str(directory), "new.lmdb"]
     if recipe.fit == "pad" and recipe.size:
         words += ["--size", "{}x{}".format(*recipe.size), "--fit", "pad"]
-    words += ["--codec", recipe.codec] * (recipe.codec != "jpeg") + ["--mode", recipe.mode] * (recipe.mode != "rgb")
+    for name in ("codec", "mode"):
+        if getattr(recipe, name) != getattr(Recipe(), name):
+            words += [f"--{name}", getattr(recipe, name)]
     if pack.header.has_masks:
         words += ["--masks", str(directory / _MASKS), "--ignore-index", str(recipe.ignore_index)]
         words += [f"--label={f.name}" + f":{f.kind}" * (f.kind != "boxes") for f in fields[:-1]]

@@ -12,7 +12,7 @@ from packer.errors import BadFile, Unsupported
 from packer.preparation.colour import rescale, to_gray16, to_rgb
 from packer.preparation.jpeg import read_metadata
 from packer.preparation.pillow import MALFORMED, open_image, read_image
-from readers.format.codecs import decode_reduced
+from readers.format.codecs.jpeg import decode_reduced
 from readers.format.geometry import TURNS, Geometry, Size, plan_geometry
 from readers.format.index import Array
 from readers.format.recipe import Recipe

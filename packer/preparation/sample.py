@@ -10,13 +10,12 @@ from packer.preparation.colour import apply_profile, to_mode
 from packer.preparation.decode import Decoded, Reserve, decode
 from packer.preparation.jpeg import strip_metadata
 from packer.preparation.mask import Mask
-from readers.format import codecs
+from packer.preparation.resample import Resampler
+from readers.format.codecs import Codec, make_codec
 from readers.format.geometry import TURNS, Geometry
 from readers.format.index import Array, Change
-from readers.format.recipe import Recipe, Statistics
-from readers.format.resample import Resampler
+from readers.format.recipe import Recipe
 
-_JPEG_MAX_SIDE = 65_500
 _resampler = cache(Resampler)
 
 
@@ -36,16 +35,16 @@ class Sample(NamedTuple):
         canvas[self.geometry.window] = self.content
         return canvas
 
-    def record(self, recipe: Recipe, statistics: Statistics | None) -> bytes:
-        return self.original or codecs.encode(self.pixels(), recipe, statistics)
+    def record(self, codec: Codec) -> bytes:
+        return self.original or codec.encode(self.pixels())
 
 
 def prepare_sample(data: bytes, recipe: Recipe, reserve: Reserve = lambda pixels: None) -> Sample:
     """Raises BadFile if `data` is no usable image."""
     decoded = decode(data, recipe, reserve)
-    geometry = decoded.geometry
-    if recipe.codec == "jpeg" and max(geometry.canvas) > _JPEG_MAX_SIDE:
-        raise BadFile(f"a side of {max(geometry.canvas):,} pixels is more than JPEG can hold; use --codec raw")
+    geometry, codec = decoded.geometry, make_codec(recipe)
+    if max(geometry.canvas) > codec.max_side:
+        raise BadFile(f"a side of {max(geometry.canvas):,} pixels is too long for {recipe.codec}; use --codec raw")
     untouched = geometry.source == geometry.content and not geometry.cut_share
     content = _turn(decoded.pixels if untouched else _resize(decoded, recipe), decoded.orientation)
     content, converted = apply_profile(content, None if recipe.ignore_icc else decoded.profile)
@@ -57,7 +56,7 @@ def prepare_sample(data: bytes, recipe: Recipe, reserve: Reserve = lambda pixels
         | Change.ENLARGED * (geometry.shrink < 0.999)
     )
     needs_no_work = untouched and not changes and geometry.canvas == geometry.source
-    if needs_no_work and decoded.plain_jpeg and recipe.keep_jpeg and (recipe.codec, recipe.mode) == ("jpeg", "rgb"):
+    if needs_no_work and decoded.plain_jpeg and codec.takes_jpeg_files:
         return Sample(content, geometry, Change.KEPT, strip_metadata(data))
     return Sample(content, geometry, changes, None, decoded.orientation)
 

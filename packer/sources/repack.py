@@ -34,7 +34,7 @@ def _read(key: tuple[Any, ...], path: str, size_bytes: int, sample: int) -> byte
     """The record as an image file: a JPEG as it is, and pixels under a PNM header."""
     pack = kept_open(Pack, *key)
     recipe = pack.header.recipe
-    if recipe.codec == "jpeg":
+    if pack.codec.file_suffix:
         return pack.read(sample)[0].tobytes()
     pixels = read_pixels(pack, sample)
     start = b"P%d %d %d %d\n" % (6 if recipe.channels == 3 else 5, pixels.shape[1], len(pixels), recipe.full_scale)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.console import LISTED, channels_text, counted, labelled, shortened, size_text
+from readers.format.codecs import CODECS
 
 
 def info_lines(facts: dict[str, Any]) -> list[str]:
@@ -67,18 +68,21 @@ def _shapes(shapes: dict[str, Any]) -> str:
 
 def _recipe(recipe: dict[str, Any]) -> str:
     """As the options that would make it again."""
-    size, is_jpeg = recipe["size"], recipe["codec"] == "jpeg"
+    size, codec_options = recipe["size"], CODECS[recipe["codec"]].options
     shown = {
         "size": size and (size[0] if size[0] == size[1] else "{}x{}".format(*size)),
         "fit": size and recipe["fit"],
         "filter": size and recipe["filter"],
         "codec": recipe["codec"],
-        "quality": is_jpeg and recipe["quality"],
-        "chroma": is_jpeg and recipe["chroma"],
+        "quality": "quality" in codec_options and recipe["quality"],
+        "chroma": "chroma" in codec_options and recipe["chroma"],
         "mode": recipe["mode"],
         "background": min(recipe["background"]) < 255 and ",".join(map(str, recipe["background"])),
         "range": recipe["range"] and "{:g} {:g}".format(*recipe["range"]),
     }
     options = [f"--{name} {value}" for name, value in shown.items() if value]
-    options += [f"--{name.replace('_', '-')}" for name in ("ignore_icc", "ignore_exif") if recipe[name]]
+    flags = [name for name in ("restart_markers", "ignore_icc", "ignore_exif") if recipe[name]]
+    options += [f"--{name.replace('_', '-')}" for name in flags]
+    if "restart_markers" in codec_options and recipe["fit"] == "short" and not recipe["restart_markers"]:
+        options.append("--no-restart-markers")
     return " ".join(options)

@@ -11,6 +11,7 @@ import numpy as np
 
 from packer.console import counted, size_text
 from packer.tune.settings import Job, Setting, Stock
+from readers.format.codecs import CODECS
 from readers.format.pack import Pack
 from readers.machine import allowed_cores_by_node, usable_cores, usable_memory_bytes
 
@@ -104,7 +105,7 @@ def faults(machine: Machine, job: Job, chosen: Setting, images_per_second: float
             + (", or run `packer verify` first, which reads it in order." if fits else ".")
         )
     for library, gain in machine.simd_gains.items():
-        if gain < _LEAST_SIMD_GAIN and header.recipe.codec == "jpeg":
+        if gain < _LEAST_SIMD_GAIN and CODECS[header.recipe.codec].is_compressed:
             yield (
                 f"{library} decodes JPEG without SIMD, at half its speed or less. Unset any JSIMD_FORCE variable, or "
                 f"install its wheel: pip install --force-reinstall --no-deps --only-binary :all: {library}"
@@ -115,15 +116,10 @@ def _cold_rate(pack: Pack, samples: range) -> float:
     """Shuffled records a second, asked for a batch at a time, once they are dropped from the page cache."""
     chosen = samples.start + np.random.default_rng(0).choice(len(samples), min(len(samples), _COLD_RECORDS), False)
 
-    def advise(some: np.ndarray, advice: int, margin_bytes: int) -> None:
-        for shard, _, offset, length, *_ in pack.records[some].tolist():
-            handle = pack.handles[shard]
-            os.posix_fadvise(handle.descriptor, max(0, offset - margin_bytes), length + 2 * margin_bytes, advice)
-
-    advise(chosen, os.POSIX_FADV_DONTNEED, 2 << 20)  # the cache drops only whole folios, of up to 2 MB
+    pack.store.evict(pack.records[chosen])
     started, done = time.perf_counter(), 0
     while done < len(chosen) and time.perf_counter() - started < _COLD_SECONDS:
         batch = chosen[done : done + _COLD_BATCH]
-        advise(batch, os.POSIX_FADV_WILLNEED, 0)
+        pack.store.prefetch(pack.records[batch])
         done += len([pack.read(sample) for sample in batch.tolist()])
     return done / (time.perf_counter() - started)

@@ -17,10 +17,10 @@ class Job:
 
     @property
     def batch_bytes(self) -> int:
-        recipe, first = self.pack.header.recipe, self.pack.records[self.pack.split(self.split).start]
+        first = self.pack.records[self.pack.split(self.split).start]
         pixels = self.crop**2 if self.crop else int(first["height"]) * int(first["width"])
         count = min(self.batch_size, len(self.pack.split(self.split)))
-        return count * pixels * recipe.channels * (1 if recipe.stored_dtype == "u1" else 2)
+        return count * pixels * self.pack.codec.pixel_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def code_for(setting: Setting, job: Job) -> tuple[list[str], str]:
     step, after = "images.to(device, non_blocking=True)", []
     if isinstance(setting, Ours):
         step, dataset, options = "", [*dataset, "normalize=True"], ["device=device", *options]
-    elif job.pack.header.recipe.codec != "float16":
+    elif not job.pack.codec.is_normalized:
         step, after = f"normalizer({step})", ["normalizer = dataset.normalizer.to(device)"]
     if isinstance(setting, Stock) and job.pack.header.field_of_kind("boxes") is not None:
         options.append("collate_fn=readers.collate")

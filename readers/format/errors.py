@@ -1,7 +1,11 @@
-"""The one error that reading a pack raises."""
+"""What can go wrong in reading a pack. Users only ever see PackError."""
 
 RESTORE = "Copy the pack again, or rebuild it with `packer build --overwrite`."
 
 
 class PackError(Exception):
     """A pack cannot be read. The message names the pack, what was found and what to do."""
+
+
+class NeedsUpgrade(Exception):
+    """A well-formed header names something that a later release has added. The message says what."""

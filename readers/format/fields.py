@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from readers.format.errors import NeedsUpgrade
 from readers.format.index import Array, Ragged
 from readers.format.recipe import LABEL_KINDS, SPATIAL_KINDS
 
@@ -27,7 +28,7 @@ class Field:
 
     def __post_init__(self) -> None:
         if self.kind not in (*LABEL_KINDS, *SPATIAL_KINDS):
-            raise ValueError(f"{self.kind!r} is not a kind of label")
+            raise NeedsUpgrade(f"a label of the kind {self.kind!r}")
 
 
 def label_columns(field: Field, number: int, values: Sequence[Any]) -> dict[str, Array]:

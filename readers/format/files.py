@@ -34,21 +34,6 @@ class File:
         digest = f"{checksum(content):016x}"
         return cls(f"{stem}-{digest}{suffix}", len(content), digest)
 
-    def open(self, root: Path) -> int:
-        """A read-only descriptor, the caller's to close, for a file of the listed size."""
-        path = root / self.name
-        try:
-            descriptor = os.open(path, READ_FLAGS)
-        except FileNotFoundError:
-            raise PackError(f"{path} is missing. {RESTORE}") from None
-        except OSError as error:
-            raise self.unreadable(root, error) from error
-        found = os.fstat(descriptor).st_size
-        if found != self.size_bytes:
-            os.close(descriptor)
-            raise PackError(f"{path} has {found:,} bytes, but the header lists {self.size_bytes:,}. {RESTORE}")
-        return descriptor
-
     def confirm(self, root: Path, found: int) -> None:
         if f"{found:016x}" != self.checksum:
             raise PackError(

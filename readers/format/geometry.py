@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from readers.format.resample import Box
-
 Size = tuple[int, int]
+# left, top, right, bottom in source pixels; fractions count
+Box = tuple[float, float, float, float]
 
 # EXIF orientation: (transpose, then mirror left to right, then mirror top to bottom) makes the image upright.
 TURNS = {

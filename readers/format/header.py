@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from readers.format.errors import RESTORE, PackError
+from readers.format.codecs import CODECS
+from readers.format.errors import RESTORE, NeedsUpgrade, PackError
 from readers.format.fields import Field
 from readers.format.files import File, checksum
 from readers.format.recipe import SPATIAL_KINDS, Recipe, Statistics
@@ -72,6 +73,9 @@ class Header:
 
     def encode(self) -> bytes:
         document: dict[str, Any] = {"format": FORMAT, "version": self.version, **asdict(self)}
+        # Readers need not know of it, and those of version 1 refuse a recipe with a key that they do not know.
+        if document["recipe"].pop("restart_markers"):
+            document["restart_markers"] = True
         if self.version == 1:
             del document["recipe"]["ignore_exif"]
         body = json.dumps(document, indent=1).removeprefix("{\n").encode() + b"\n"
@@ -83,12 +87,14 @@ class Header:
         if document["format"] != FORMAT:
             raise ValueError("it belongs to another program")
         if document["version"] > VERSION:
-            raise NotImplementedError(document["version"])
+            raise NeedsUpgrade(f"format version {document['version']}")
         body = data.partition(b"\n")[2]
         if data != _first_line(body) + body:
             raise ValueError("it does not match its own checksum")
+        if document["recipe"]["codec"] not in CODECS:
+            raise NeedsUpgrade(f"the codec {document['recipe']['codec']!r}")
         return cls(
-            recipe=Recipe(**document["recipe"]),
+            recipe=Recipe(**document["recipe"], restart_markers=document.get("restart_markers", False)),
             statistics=Statistics(**document["statistics"]),
             source=document["source"],
             splits=tuple(Split(**split) for split in document["splits"]),
@@ -108,10 +114,8 @@ def read_header(root: Path) -> Header:
         raise PackError(_why_no_header(root)) from None
     except OSError as error:
         raise PackError(f"{path} cannot be read: {error.strerror}. Check its disk and permissions.") from error
-    except NotImplementedError as version:
-        raise PackError(
-            f"{root} has format version {version}, but this release reads up to {VERSION}. Upgrade lmdb-packer."
-        ) from None
+    except NeedsUpgrade as unknown:
+        raise PackError(f"{root} has {unknown}, which this release cannot read. Upgrade lmdb-packer.") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise PackError(f"{path} is damaged ({error}). {RESTORE}") from None
 

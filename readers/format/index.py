@@ -2,22 +2,16 @@
 
 import enum
 import io
-import mmap
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from readers.format.files import File
-
 Array = NDArray[Any]
-
-_MAPPED_BYTES = 1 << 20
 
 # Where a record is: `key` finds it through LMDB, `offset` and `length` without.
 RECORD = np.dtype(
@@ -85,23 +79,9 @@ def encode_column(column: Array) -> memoryview:
     return stream.getbuffer()
 
 
-def hold_file(root: Path, file: File) -> bytes | mmap.mmap:
-    """Returns a file's unchecked bytes, which stay readable if the file is deleted.
-
-    A large file is mapped, so that all processes on a machine share one copy. That costs an open file.
-    """
-    with open(file.open(root), "rb") as stream:
-        try:
-            if file.size_bytes < _MAPPED_BYTES:
-                return stream.read()
-            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        except OSError as error:
-            raise file.unreadable(root, error) from error
-
-
-def decode_column(content: bytes | mmap.mmap) -> Array:
-    """Returns a read-only view of `content`."""
-    stream = io.BytesIO(content[: 1 << 16])
+def decode_column(content: Array) -> Array:
+    """Returns a read-only view of `content`, the uint8 bytes of a column's file."""
+    stream = io.BytesIO(content[: 1 << 16].tobytes())
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)

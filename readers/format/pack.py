@@ -1,9 +1,7 @@
 """An open pack: checked access to its index and records."""
 
 import json
-import mmap
 import os
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,49 +9,37 @@ from typing import Any
 import numpy as np
 
 from readers.format.annotations import decode_mask, finish_mask
+from readers.format.codecs import make_codec
 from readers.format.errors import RESTORE, PackError
 from readers.format.files import checksum
-from readers.format.geometry import Geometry, plan_geometry
-from readers.format.handles import Handles
+from readers.format.geometry import Geometry, Size, plan_geometry
 from readers.format.header import Header, read_header
-from readers.format.index import Array, Ragged, decode_column, hold_file
-from readers.format.successor import Successor
+from readers.format.index import Array, Ragged, decode_column
+from readers.format.stores.local import LocalStore
 
 
 class Pack:
-    """Samples are numbered across all splits. Columns are checked, and shards opened, on first use.
-
-    An open pack outlives an update: it holds on to its own index, and follows records that move to other shards.
-    """
+    """Samples are numbered across all splits. Columns and records are checked when they are used."""
 
     def __init__(
-        self, root: str | os.PathLike[str], header: Header | None = None, index: dict[str, bytes] | None = None
+        self, root: str | os.PathLike[str], header: Header | None = None, store: LocalStore | None = None
     ) -> None:
-        """`index` has the bytes of any columns whose files an update has replaced."""
         self.root = Path(root).expanduser().absolute()
         self.header = header or read_header(self.root)
-        self.handles = Handles(self.root, self.header.shards)
-        self._successor = Successor(self.root, self.header)
+        self.store = store or LocalStore(self.root, self.header)
+        self.codec = make_codec(self.header.recipe, self.header.statistics)
         self._columns: dict[str, Array] = {}
-        self._held: dict[str, bytes | mmap.mmap] = dict(index or {})
-        for name in self.header.index.keys() - self._held.keys():
-            with suppress(PackError):  # it is raised if the column is used
-                self._held[name] = hold_file(self.root, self.header.index[name])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The header travels too: a copy reads the same samples or fails, even if the pack is replaced meanwhile.
-        retired = self._successor.retired_columns() & self._held.keys()
-        return Pack, (self.root, self.header, {name: bytes(self._held[name]) for name in retired})
+        return Pack, (self.root, self.header, self.store)
 
     def column(self, name: str) -> Array:
         if name not in self._columns:
             try:
-                file = self.header.index[name]
-                if name not in self._held:
-                    self._successor.check_not_replaced()
-                    self._held[name] = hold_file(self.root, file)
-                file.confirm(self.root, checksum(self._held[name]))
-                self._columns[name] = decode_column(self._held[name])
+                file, content = self.header.index[name], self.store.column(name)
+                file.confirm(self.root, checksum(content.data))
+                self._columns[name] = decode_column(content)
             except (KeyError, ValueError) as error:
                 raise PackError(f"{self.root} has no valid index column {name!r}. {RESTORE}") from error
         return self._columns[name]
@@ -76,7 +62,7 @@ class Pack:
     def skipped(self) -> list[dict[str, Any]]:
         """Each bad file's `path`, `reason`, `size_bytes` and `stamp`."""
         file = self.header.skipped
-        with open(file.open(self.root), "rb") as stream:
+        with self.store.open(file) as stream:
             content = stream.read()
         file.confirm(self.root, checksum(content))
         return list(map(json.loads, content.splitlines()))
@@ -98,6 +84,12 @@ class Pack:
         found = "several splits" if name is None else f"no split {name!r}"
         raise PackError(f"{self.root} has {found}. Pass split= one of: {', '.join(repr(s.name) for s in splits)}.")
 
+    def shapes(self, samples: Array) -> Array:
+        """Returns int64 [N, 2]: the stored images' heights and widths."""
+        shapes = np.empty((len(samples), 2), np.int64)
+        shapes[:, 0], shapes[:, 1] = self.records["height"][samples], self.records["width"][samples]
+        return shapes
+
     def geometry(self, sample: int) -> Geometry:
         recipe = self.header.recipe
         return plan_geometry(self.column("origins").item(sample)[2:4], recipe.size, recipe.fit)
@@ -109,29 +101,24 @@ class Pack:
     def mask(self, sample: int) -> Array:
         """[H, W] class ids, in the narrowest integer type that holds them."""
         try:
-            ids = decode_mask(*self.read(sample, self.column("masks")))
+            record, shape = self.read(sample, self.column("masks"))
+            ids = decode_mask(record, *shape)
         except ValueError as error:
             raise self.undecodable(sample, error) from error
         binary, canvas = bool(self.header.fields[-1].binary), self.records.item(sample)[4:6]
         return finish_mask(ids, canvas, binary=binary, ignore_index=self.header.recipe.ignore_index)
 
-    def read(self, sample: int, records: Array | None = None) -> tuple[Array, int, int]:
-        """A record's checked bytes (uint8, the caller's own), height and width. By default it is the image's."""
+    def read(self, sample: int, records: Array | None = None) -> tuple[Array, Size]:
+        """Returns a record's checked bytes (uint8, the caller's own) and its shape. By default it is the image's."""
         shard, _, offset, length, height, width, expected = (self.records if records is None else records).item(sample)
         data = np.empty(length, np.uint8)
         try:
-            try:
-                self.handles[shard].read_into(data, offset)
-            except (PackError, OSError):
-                if not self._successor.read_into(data, expected):
-                    raise
+            self.store.read_into(data, shard, offset, expected)
         except PackError as error:
             raise self.failure(sample, str(error)) from None
-        except OSError as error:
-            raise self.failure(sample, str(self.header.shards[shard].unreadable(self.root, error))) from error
         if checksum(data) != expected:  # type: ignore[arg-type]
             raise self.damaged(sample)
-        return data, height, width
+        return data, (height, width)
 
     def damaged(self, sample: int) -> PackError:
         shard = self.header.shards[self.records["shard"][sample]]

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 FITS = ("crop", "short", "pad", "stretch")
-FILTERS = ("bilinear", "bicubic", "lanczos")
-CODECS = ("jpeg", "raw", "float16")
+FILTERS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}  # each with its radius
 CHROMAS = ("444", "422", "420")
 MODES = ("rgb", "gray", "gray16")
 LABEL_KINDS = ("class", "multi-label", "number", "vector", "text")
@@ -20,7 +19,8 @@ class Recipe:
     codec: str = "jpeg"
     quality: int = 90
     chroma: str = "444"
-    keep_jpeg: bool = True  # store a JPEG that needs no work byte for byte
+    restart_markers: bool = False  # so that a crop decodes without the rest of its image
+    keep_jpeg: bool = True  # store a JPEG that needs no work without re-encoding it
     mode: str = "rgb"
     background: tuple[int, int, int] = (255, 255, 255)  # what shows through transparency
     max_megapixels: int = 250
@@ -35,7 +35,6 @@ class Recipe:
         for value, known in (
             (self.fit, FITS),
             (self.filter, FILTERS),
-            (self.codec, CODECS),
             (self.chroma, CHROMAS),
             (self.mode, MODES),
         ):
@@ -50,11 +49,6 @@ class Recipe:
     def full_scale(self) -> int:
         """The value of white, before any normalization."""
         return 65535 if self.mode == "gray16" else 255
-
-    @property
-    def stored_dtype(self) -> str:
-        """The numpy type of a decoded record."""
-        return "<f2" if self.codec == "float16" else "<u2" if self.mode == "gray16" else "u1"
 
 
 @dataclass(frozen=True)

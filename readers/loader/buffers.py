@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections import defaultdict, deque
+from collections import deque
 
 import numpy as np
 import torch
@@ -10,27 +10,36 @@ import torch
 from readers.format.index import Array
 
 _SMALL_BYTES = 1 << 17
-_KEPT = 8
+_MAX_FREE_BUFFERS = 8
+_MAX_SIZES = 6
 
 
 class Buffers:
-    """A buffer is reused only once no tensor or array refers to it, so a batch that the user keeps never changes."""
+    """A buffer is reused, also in later passes, once nothing refers to it. So a batch that is kept never changes."""
 
     def __init__(self, *, pinned: bool) -> None:
         self._pinned = pinned
-        self._free: defaultdict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=_KEPT))
+        self._free: dict[int, deque[Array]] = {}
 
-    def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        size_bytes = int(math.prod(shape)) * dtype.itemsize
-        # torch itself recycles pinned memory, and waits for the copies that read from it.
-        if self._pinned or size_bytes < _SMALL_BYTES:
-            return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=self._pinned)
+    def memory(self, size_bytes: int) -> Array:
+        """Returns uint8 memory."""
+        if size_bytes < _SMALL_BYTES:
+            return np.empty(size_bytes, np.uint8)
         capacity = 1 << (size_bytes - 1).bit_length()
-        free = self._free[capacity]
+        if capacity not in self._free and len(self._free) >= _MAX_SIZES:  # as when the crop size grows over epochs
+            self._free = {}
+        free = self._free.setdefault(capacity, deque(maxlen=_MAX_FREE_BUFFERS))
         try:
             memory = free.pop()
         except IndexError:
             memory = np.empty(capacity, np.uint8)
-        lease = memory[:size_bytes]  # which the tensor's storage keeps alive
+        # Views of a plain slice would refer to `memory` itself, and the lease would end while they are in use.
+        lease = np.frombuffer(memory.data, np.uint8, size_bytes)
         weakref.finalize(lease, free.append, memory).atexit = False
-        return torch.from_numpy(lease).view(dtype).view(shape)
+        return lease
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """Returns a tensor to be copied to the device."""
+        if self._pinned:  # torch itself recycles pinned memory, and waits for the copies that read from it
+            return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+        return torch.from_numpy(self.memory(math.prod(shape) * dtype.itemsize)).view(dtype).view(shape)

@@ -1,47 +1,99 @@
-"""Images made one by one to a batch, and batches to their device."""
+"""A batch's parts to one batch, and batches to their device."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import default_collate
 from torchvision import tv_tensors
 
-from readers.loader.batched import upload
-from readers.loader.sources import Context
+from readers.augment.execute import Samples
+from readers.augment.images import concatenate
+from readers.augment.kernels.batch.pixels import device_dtype, upload
+from readers.collation import collate_targets, stay_apart
+from readers.format.index import Array
+from readers.loader.threads import Threads
 
 
-def unequal_shapes(*examples: tuple[str, Sequence[int]]) -> ValueError:
-    found = " and ".join(f"{name} is {'x'.join(map(str, shape))}" for name, shape in examples)
-    return ValueError(
-        f"Samples of unequal shape cannot form a batch: {found}. Give the dataset a transform with a fixed output "
-        "size (RandomResizedCrop, or Resize then CenterCrop), build the pack with --size and --fit crop or pad, "
-        "or pass a collate_fn."
-    )
+class Part(NamedTuple):
+    """One dataset's share of a batch."""
+
+    positions: Array  # in the batch
+    samples: Samples | list[Any]  # a list of what a dataset's own `__getitem__` returned
+    name: Callable[[int], str]  # names one of them in a message
+
+    def stacked(self) -> torch.Tensor | None:
+        """Returns the images as [B, H, W, C], if they are one tensor already."""
+        samples = self.samples
+        if isinstance(samples, Samples) and samples.state and not samples.state.is_pil:
+            return samples.images.stacked()
+        return None
+
+    def each(self) -> list[Any]:
+        """Returns the samples as `dataset[i]` gives them."""
+        samples = self.samples
+        if isinstance(samples, list):
+            return samples
+        return [(samples.image(i), target) for i, target in enumerate(samples.targets)]
 
 
-def check_alike(images: Sequence[torch.Tensor], name: Callable[[int], str]) -> None:
-    for i, image in enumerate(images):
-        if image.shape != images[0].shape:
-            raise unequal_shapes((name(0), images[0].shape), (name(i), image.shape))
-        if image.dtype != images[0].dtype:
-            raise ValueError(
-                f"{name(0)} is {images[0].dtype} but {name(i)} is {image.dtype}, so their pixels are on different "
-                "scales. Give all datasets the same normalize= and transform, and packs of the same codec."
-            )
+def collate_parts(parts: Sequence[Part], collate_fn: Callable[[list[Any]], Any] | None, threads: Threads) -> Any:
+    """Returns what `default_collate` would, with the images channels-last, and targets with boxes as a list."""
+    order = np.argsort(np.concatenate([part.positions for part in parts])) if len(parts) > 1 else None
+    stacks = [None if collate_fn else part.stacked() for part in parts]
+    if all(s is not None and _kind(s[0]) == _kind(stacks[0][0]) for s in stacks):  # type: ignore[index]
+        return _join_stacks(stacks, [part.samples.targets for part in parts], order)  # type: ignore[arg-type, union-attr]
+    samples = [(sample, part, i) for part in parts for i, sample in enumerate(part.each())]
+    if order is not None:
+        samples = [samples[position] for position in order]
+    whole = [sample for sample, _, _ in samples]
+    if collate_fn:
+        return collate_fn(whole)
+    if type(whole[0]) not in (tuple, list):
+        return default_collate(whole)
+    images, *others = map(list, zip(*whole, strict=True))
+    if not (others and stay_apart(images, others[0])):
+        images = _stack_images(images, lambda i: samples[i][1].name(samples[i][2]), threads)
+    return [images, *map(collate_targets, others)]
 
 
-def collate_images(images: list[Any], name: Callable[[int], str], context: Context) -> Any:
-    """What `default_collate` gives, with [C, H, W] tensors stacked channels-last."""
+def _kind(image: torch.Tensor) -> tuple[torch.Size, torch.dtype]:
+    return image.shape, image.dtype
+
+
+def _join_stacks(stacks: list[torch.Tensor], targets: list[Any], order: Array | None) -> list[Any]:
+    if order is None:
+        [images], [joined] = stacks, targets
+    else:
+        images = concatenate(stacks)
+        images = images.view(device_dtype(images.dtype))[upload(order, images.device)].view(images.dtype)
+        joined = [target for own in targets for target in own]
+        joined = [joined[position] for position in order]
+    return [images.permute(0, 3, 1, 2), joined if isinstance(joined, torch.Tensor) else collate_targets(joined)]
+
+
+def _stack_images(images: list[Any], name: Callable[[int], str], threads: Threads) -> Any:
     if not all(isinstance(image, torch.Tensor) and image.dim() == 3 for image in images):
         return default_collate(images)
-    check_alike(images, name)
-    channels, height, width = images[0].shape
-    out = context.buffers.empty((len(images), height, width, channels), images[0].dtype)
-    context.threads.share(
-        lambda part: torch.stack([i.permute(1, 2, 0) for i in images[part]], out=out[part]), len(out), 16
-    )
+    first = images[0]
+    for i, image in enumerate(images):
+        if image.shape != first.shape:
+            one, other = ("x".join(map(str, each.shape)) for each in (first, image))
+            raise ValueError(
+                f"Samples of unequal shape cannot form a batch: {name(0)} is {one} and {name(i)} is {other}. Give the "
+                "dataset a transform with a fixed output size (RandomResizedCrop, or Resize then CenterCrop), build "
+                "the pack with --size and --fit crop or pad, or pass a collate_fn."
+            )
+        if image.dtype != first.dtype:
+            raise ValueError(
+                f"{name(0)} is {first.dtype} but {name(i)} is {image.dtype}, so their pixels are on different "
+                "scales. Give all datasets the same normalize= and transform, and packs of the same codec."
+            )
+    channels, height, width = first.shape
+    out = threads.empty((len(images), height, width, channels), first.dtype)
+    threads.share(lambda part: torch.stack([i.permute(1, 2, 0) for i in images[part]], out=out[part]), len(out), 16)
     return out.permute(0, 3, 1, 2)
 
 

@@ -1,14 +1,14 @@
 """The only code that needs a GPU: streams and nvJPEG."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from readers.decode import decode_jpegs
+from readers.decode import MISSING_DECODER, decode_on_device, trial_record
 from readers.format.index import Array
 
 # With fewer threads than this, a batch takes them so long that it holds up nvJPEG's.
@@ -25,6 +25,7 @@ class _Decoder:
         self.stream = torch.cuda.Stream(device, priority=-1)
         self.decoded = torch.cuda.Event(blocking=True)
         self.lock = threading.Lock()
+        self.exists: bool | None = None  # until it has been tried
 
 
 _decoders: dict[torch.device, _Decoder] = {}
@@ -49,14 +50,14 @@ class Cuda:
     @property
     def decoders(self) -> str:
         """What decodes JPEGs at present, in words."""
-        if not _nvjpeg_is_safe():
+        if not self._may_use_nvjpeg():
             return "CPU threads"
         return "nvJPEG and CPU threads" if self._cpu_helps else "nvJPEG"
 
     @contextmanager
     def nvjpeg_turn(self) -> Iterator[bool]:
         """Whether nvJPEG takes this batch. CPU threads get work while it falls behind, or where it is not safe."""
-        taken = _nvjpeg_is_safe() and self._nvjpeg_turns.acquire(blocking=not self._cpu_helps)
+        taken = self._may_use_nvjpeg() and self._nvjpeg_turns.acquire(blocking=not self._cpu_helps)
         try:
             yield taken
         finally:
@@ -81,7 +82,7 @@ class Cuda:
                 leaf.record_stream(stream)
         return batch
 
-    def decode(self, records: list[Array], slack: int) -> torch.Tensor:
+    def decode(self, records: Sequence[Array], slack: int) -> torch.Tensor:
         """The JPEGs as planar images, one after another, then `slack` zeros."""
         tensors = list(map(torch.from_numpy, records))
         # nvJPEG writes from a stream of its own into memory allocated on ours. So ours is used for nothing else, and
@@ -89,14 +90,23 @@ class Cuda:
         decoder = self._decoder
         with decoder.lock, torch.cuda.stream(decoder.stream):
             decoder.decoded.synchronize()
-            images = decode_jpegs(tensors, self.device)
+            images = decode_on_device(tensors, self.device)
             flat = torch._utils._flatten_dense_tensors([*images, images[0].new_zeros(slack)])
             decoder.decoded.record()
             self._stream.wait_event(decoder.decoded)
         flat.record_stream(self._stream)
         return flat
 
-
-def _nvjpeg_is_safe() -> bool:
-    """In deterministic mode torch fills new tensors on our stream, while nvJPEG writes to them from its own."""
-    return not torch.are_deterministic_algorithms_enabled()
+    def _may_use_nvjpeg(self) -> bool:
+        # In deterministic mode torch fills new tensors on our stream, while nvJPEG writes to them from its own.
+        if torch.are_deterministic_algorithms_enabled():
+            return False
+        if self._decoder.exists is None:
+            try:
+                with torch.cuda.device(self.device):
+                    self.decode([trial_record()], 0)
+            except MISSING_DECODER:
+                self._decoder.exists = False
+            else:
+                self._decoder.exists = True
+        return self._decoder.exists

@@ -13,9 +13,10 @@ import torch.distributed as dist
 
 from readers.format.files import RunningChecksum
 from readers.format.index import Array
-from readers.loader.batches import Batches
+from readers.loader.description import DatasetDescription
 from readers.loader.order import Batch, Order, distributed
 from readers.loader.passes import Pass, Passes
+from readers.loader.pipeline import Pipeline
 from readers.loader.position import OPTIONAL_KEYS, Position, from_state, next_epoch, to_state
 from readers.loader.seeds import broadcast_seed, seed_from_store, seed_key
 from readers.machine import usable_cores
@@ -96,7 +97,7 @@ class Loader:
             self._seed_key = seed_key(len(dataset), batch_size)
         self._share_seed()
         self._collate_fn, self._dtype, self._cache = collate_fn, dtype, cache
-        self._batches  # noqa: B018 (refuses a cache that will not fit now, not at the first batch)
+        self._pipeline  # noqa: B018 (refuses a cache that will not fit now, not at the first batch)
         self._passes = Passes(Position())
         self._sampler_epoch = getattr(sampler, "epoch", None)
 
@@ -108,7 +109,7 @@ class Loader:
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the options and the position. It maps the shards and fills a cache for itself."""
         state = vars(self) | {"_passes": self._passes.without_iterators()}
-        state.pop("_batches", None)
+        state.pop("_pipeline", None)
         return state
 
     def __len__(self) -> int:
@@ -152,18 +153,22 @@ class Loader:
         self.seed = state["seed"]
         self._passes = Passes(from_state(state))
 
+    def describe(self) -> list[DatasetDescription]:
+        """Returns where each dataset's steps run, which `repr` shows as text."""
+        return self._pipeline.describe()
+
     def __repr__(self) -> str:
         rank, world_size = self._order.ranks
         sharding = f", rank {rank} of {world_size}" if world_size > 1 and self.sampler is None else ""
         title = f"Loader(batch_size={self.batch_size}, device={self.device}, threads={self.threads}{sharding})"
-        return "\n  ".join([title, *self._batches.describe()])
+        return "\n  ".join([title, *(line for dataset in self.describe() for line in dataset.lines())])
 
     # Inference mode belongs to one thread, so ours could not write to a tensor that the caller's made in that mode.
 
     @cached_property
-    def _batches(self) -> Batches:
+    def _pipeline(self) -> Pipeline:
         with torch.inference_mode(False):
-            return Batches(
+            return Pipeline(
                 self.dataset,
                 collate_fn=self._collate_fn,
                 device=self.device,
@@ -174,7 +179,7 @@ class Loader:
 
     @torch.inference_mode(False)
     def _make_batches(self, order: Iterator[Batch]) -> Iterator[tuple[Array, Any]]:
-        yield from self._batches.run(order)
+        yield from self._pipeline.run(order)
 
     def _begin_pass(self) -> Pass:
         """Starts a pass, and brings the sampler to where that pass begins."""

@@ -12,8 +12,8 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
+from readers.augment.rng import sample_keys
 from readers.format.index import Array
-from readers.loader.dice import sample_keys
 from readers.loader.position import EpochLayout, Position
 
 # A sampler without a length may never end, so it is read this many batches at a time.

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import torch
 
+from readers.loader.buffers import Buffers
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -16,10 +18,10 @@ _BATCH_THREADS = 4
 
 
 class Threads:
-    """A context manager: on leaving it, every thread has ended."""
+    """The `Workers` of one pass. It is a context manager: on leaving it, every thread has ended."""
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self, count: int, buffers: Buffers) -> None:
+        self._count, self.memory, self.empty = count, buffers.memory, buffers.empty
         self._sizes = (min(count, _BATCH_THREADS), count) if count > 1 else (1,)
         self._pools = [ThreadPoolExecutor(size, "readers.Loader") for size in self._sizes]
         self._stopped = False

@@ -5,7 +5,19 @@ from pathlib import Path
 
 from benchmark.inputs import Inputs
 
-SUITES = ("building", "sources", "reading", "loading", "annotated", "cold", "scale", "looking", "floors", "gpu")
+SUITES = (
+    "building",
+    "sources",
+    "reading",
+    "loading",
+    "scaling",
+    "annotated",
+    "cold",
+    "scale",
+    "looking",
+    "floors",
+    "gpu",
+)
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark.sh", description="Prints one table for each suite.")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")

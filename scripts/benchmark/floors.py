@@ -154,10 +154,8 @@ def _bare_reader(dataset: LMDBDataset) -> Callable[[], object]:
     if pack.header.recipe.codec == "jpeg":
         records, colours = list(map(dataset.encoded, order)), "RGB" if len(dataset.mean) == 3 else "GRAY"
         return lambda: all(simplejpeg.decode_jpeg(record, colours).size for record in records)
-    places = [
-        (pack.handles[shard].descriptor, offset, length)
-        for shard, _, offset, length, *_ in pack.records[order].tolist()
-    ]
+    files = [os.open(pack.root / shard.name, os.O_RDONLY) for shard in pack.header.shards]
+    places = [(files[shard], offset, length) for shard, _, offset, length, *_ in pack.records[order].tolist()]
     return lambda: all(os.preadv(file, [np.empty(length, np.uint8)], offset) for file, offset, length in places)
 
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, io
 
-from benchmark.tasks import BATCH_SIZE, TASKS, images_per_second
+from benchmark.tasks import BATCH_SIZE, BATCH_SIZES, TASKS, images_per_second
 from readers import LMDBDataset, Loader
 
 Epoch = Callable[[], Iterable[int]]
@@ -26,6 +26,10 @@ class Job:
     stored: LMDBDataset
     pixels: LMDBDataset
     scratch: Path
+
+    @property
+    def batch_size(self) -> int:
+        return BATCH_SIZES.get(self.task, BATCH_SIZE)
 
     def transform(self, image: torch.Tensor) -> torch.Tensor:
         return image if (transform := TASKS[self.task][2]) is None else transform(image)
@@ -51,7 +55,7 @@ def sizes(loader: Iterable) -> Epoch:
 
 def ours(job: Job, cache: str | None = None) -> Epoch:
     return sizes(
-        Loader(LMDBDataset(job.stored.root, transform=TASKS[job.task][2]), BATCH_SIZE, True, threads=1, cache=cache)
+        Loader(LMDBDataset(job.stored.root, transform=TASKS[job.task][2]), job.batch_size, True, threads=1, cache=cache)
     )
 
 
@@ -66,19 +70,20 @@ def ffcv(job: Job) -> Epoch:
     steps = {
         "train": [decoders.RandomResizedCropRGBImageDecoder((224, 224)), transforms.RandomHorizontalFlip()],
         "fixed": [decoders.SimpleRGBImageDecoder()],
+        "short epochs": [decoders.SimpleRGBImageDecoder()],
         "32 px": [decoders.SimpleRGBImageDecoder(), transforms.RandomTranslate(4), transforms.RandomHorizontalFlip()],
     }
     pipelines = {
         "image": [*steps[job.task], transforms.ToTensor(), transforms.ToTorchImage()],
         "label": [decoders.IntDecoder(), transforms.ToTensor()],
     }
-    return sizes(loader.Loader(path, BATCH_SIZE, 1, order=loader.OrderOption.RANDOM, pipelines=pipelines))
+    return sizes(loader.Loader(path, job.batch_size, 1, order=loader.OrderOption.RANDOM, pipelines=pipelines))
 
 
 def dali(job: Job) -> Epoch:
     from nvidia.dali import fn, pipeline_def
 
-    @pipeline_def(batch_size=BATCH_SIZE, num_threads=1, device_id=None)
+    @pipeline_def(batch_size=job.batch_size, num_threads=1, device_id=None)
     def define():
         jpegs, targets = fn.readers.file(file_root=str(job.folder()), shuffle_after_epoch=True)
         if job.task == "fixed":
@@ -87,7 +92,7 @@ def dali(job: Job) -> Epoch:
         return fn.flip(images, horizontal=fn.random.coin_flip()), targets
 
     pipeline = define()
-    return lambda: (len(pipeline.run()[0]) for _ in range(len(job.stored) // BATCH_SIZE))
+    return lambda: (len(pipeline.run()[0]) for _ in range(len(job.stored) // job.batch_size))
 
 
 def litdata(job: Job) -> Epoch:
@@ -102,7 +107,7 @@ def litdata(job: Job) -> Epoch:
         start_method="fork",
     )
     dataset = StreamingDataset(str(job.scratch), shuffle=True, transform=lambda pair: (job.from_jpeg(pair[0]), pair[1]))
-    return sizes(StreamingDataLoader(dataset, batch_size=BATCH_SIZE))
+    return sizes(StreamingDataLoader(dataset, batch_size=job.batch_size))
 
 
 def webdataset(job: Job) -> Epoch:
@@ -112,12 +117,12 @@ def webdataset(job: Job) -> Epoch:
         for i in range(len(job.stored)):
             shards.write({"__key__": str(i), **dict(zip(("jpg", "cls"), job.sample(i), strict=True))})
     dataset = wds.WebDataset(list(map(str, job.scratch.iterdir())), shardshuffle=100).shuffle(1000)
-    return sizes(DataLoader(dataset.to_tuple("jpg", "cls").map_tuple(job.from_jpeg, int), BATCH_SIZE))
+    return sizes(DataLoader(dataset.to_tuple("jpg", "cls").map_tuple(job.from_jpeg, int), job.batch_size))
 
 
 def imagefolder(job: Job) -> Epoch:
     dataset = datasets.ImageFolder(job.folder(), job.from_jpeg, loader=lambda path: Path(path).read_bytes())
-    return sizes(DataLoader(dataset, BATCH_SIZE, True))
+    return sizes(DataLoader(dataset, job.batch_size, True))
 
 
 LOADERS = {"loader": ours, "cached": partial(ours, cache="ram")} | {

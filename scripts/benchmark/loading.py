@@ -9,11 +9,12 @@ _ALL = ("ffcv", "dali", "litdata", "webdataset", "imagefolder")
 # task, storage, images, loaders beside ours
 ROWS = [
     ("train", "JPEG", 4096, _ALL),
-    ("train", "default JPEG", 4096, ()),
+    ("train", "default JPEG", 4096, ("ffcv",)),
     ("train", "raw", 4096, ("ffcv",)),
     ("fixed", "JPEG", 4096, ("cached", *_ALL)),
-    ("fixed", "default JPEG", 4096, ()),
+    ("fixed", "default JPEG", 4096, ("ffcv",)),
     ("fixed", "raw", 8192, ("ffcv",)),
+    ("short epochs", "raw", 2048, ("ffcv",)),
     ("32 px", "raw", 51_200, ("ffcv",)),
 ]
 
@@ -29,4 +30,4 @@ def run(inputs: Inputs) -> Results:
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             figures[name] = figure_from("loaders", name, task, *packs, scratch)
-        yield row, figures | ({"times FFCV": figures["loader"] / figures["ffcv"]} if others else {})
+        yield row, figures | {"times FFCV": figures["loader"] / figures["ffcv"]}

@@ -11,6 +11,7 @@ from torchvision import datasets, transforms
 from torchvision.io import decode_jpeg
 
 from benchmark.inputs import Inputs, Results, packer, seconds_of
+from benchmark.tasks import TASKS, pack_for
 from readers import LMDBDataset
 
 _IMAGES = 2_000
@@ -58,6 +59,11 @@ def _getitem(inputs: Inputs) -> Results:
         "raw": LMDBDataset(packs["raw"]).__getitem__,
         "float16": LMDBDataset(packs["float16"]).__getitem__,
     }
+    for fuse in (True, False):
+        dataset = LMDBDataset(
+            pack_for(inputs, "train", "default JPEG", _IMAGES), transform=TASKS["train"][2], fuse=fuse
+        )
+        readers[f"crop and flip, fuse={fuse}"] = dataset.__getitem__
     order = random.Random(0).sample(range(count), count)
     best = dict.fromkeys(readers, float("inf"))
     for _ in range(_ROUNDS):

@@ -14,8 +14,11 @@ BATCH_SIZE = 256
 TASKS = {
     "train": ("web", "--size 256 --fit short", v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])),
     "fixed": ("web", "--size 224", None),
+    "short epochs": ("web", "--size 224", None),
     "32 px": ("thumbnails", "--size 32", v2.Compose([v2.RandomCrop(32, padding=4), v2.RandomHorizontalFlip()])),
 }
+# The batch size of each task that has its own
+BATCH_SIZES = {"short epochs": 64}
 # FFCV can only store 4:2:0, so "JPEG" means that for everyone.
 STORAGE = {"JPEG": "--chroma 420", "default JPEG": "", "raw": "--codec raw"}
 

@@ -1,0 +1,167 @@
+"""SIMD vectors of float32 for kernels. LLVM turns them into AVX or NEON, which it fails to do for plain pixel loops.
+
+`load` and `store` convert from and to the pointer's type: uint8, uint16, float32, FLOAT16 or BFLOAT16.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import models, overload, register_model
+
+from readers.compiled.jit import inline, intrinsic
+
+LANES = 16  # for work along a row
+
+# Numba has neither type, so records stand for them.
+FLOAT16, BFLOAT16 = np.dtype([("float16", "<u2")]), np.dtype([("bfloat16", "<u2")])
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_ELEMENTS = {
+    "uint8": ir.IntType(8),
+    "uint16": ir.IntType(16),
+    "float16": ir.HalfType(),
+    "bfloat16": ir.IntType(16),
+    "float32": _FLOAT,
+}
+# Adding this to a float within 2**22 of zero leaves the nearest integer, ties to even, in its lowest bits.
+_ROUNDER = 1.5 * 2**23
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"Vector{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+@intrinsic
+def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
+    """Returns `start[index : index + lanes]`. `lanes` must be a constant."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    count = lanes.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = builder.load(_address(builder, start, arguments[0], arguments[1], count), align=1)
+        floats, integers, dtype = ir.VectorType(_FLOAT, count), ir.VectorType(_INT, count), _dtype_of(start)
+        if dtype == "float16":
+            return builder.fpext(values, floats)
+        if dtype == "bfloat16":
+            return builder.bitcast(builder.shl(builder.zext(values, integers), _constant(integers, 16)), floats)
+        return values if dtype == "float32" else builder.uitofp(values, floats)
+
+    return Vector(count)(start, types.int64, lanes), generate
+
+
+@intrinsic
+def store(typing: Any, start: Any, index: Any, vector: Any) -> Any:
+    """Writes the vector from `start[index]` on. For integers, it is rounded and clamped."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, dtype = arguments[2], _dtype_of(start)
+        stored = ir.VectorType(_ELEMENTS[dtype], vector.lanes)
+        if dtype == "float16":
+            values = builder.fptrunc(values, stored)
+        elif dtype == "bfloat16":
+            values = builder.trunc(_to_bfloat16_bits(builder, values), stored)
+        elif dtype != "float32":
+            values = builder.trunc(_to_integers(builder, values, np.iinfo(dtype).max), stored)
+        builder.store(values, _address(builder, start, arguments[0], arguments[1], vector.lanes), align=1)
+
+    return types.void(start, types.int64, vector), generate
+
+
+@inline
+def convert(target: Any, source: Any, count: int) -> None:
+    """Copies `count` values between pointers of any two types."""
+    if count < LANES:
+        for at in range(count):
+            store(target, at, load(source, at, 1))
+    else:
+        for block in range(0, count, LANES):
+            at = min(block, count - LANES)
+            store(target, at, load(source, at, LANES))
+
+
+def _lane_by_lane(emit: Callable[..., Any]) -> Any:
+    """Returns an intrinsic of two vectors, or of a vector and a number."""
+
+    def define(typing: Any, first: Any, second: Any) -> Any:
+        vector = first if isinstance(first, Vector) else second
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            operands = zip(arguments, signature.args, strict=True)
+            return emit(builder, *(_as_vector(context, builder, *operand, vector) for operand in operands))
+
+        return vector(first, second), generate
+
+    return intrinsic(define)
+
+
+minimum = _lane_by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+maximum = _lane_by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+def _define_operator(name: str, instruction: str) -> None:
+    apply = _lane_by_lane(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+
+    def for_vectors(first: Any, second: Any) -> Any:
+        def implementation(first: Any, second: Any) -> Any:
+            return apply(first, second)
+
+        return implementation if isinstance(first, Vector) or isinstance(second, Vector) else None
+
+    for function in (getattr(operator, name), getattr(operator, f"i{name}")):
+        overload(function, jit_options={"forceinline": True})(for_vectors)
+
+
+for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _define_operator(_name, _instruction)
+
+
+def _dtype_of(start_type: Any) -> str:
+    return next(iter(start_type.dtype.fields)) if isinstance(start_type.dtype, types.Record) else str(start_type.dtype)
+
+
+def _to_integers(builder: Any, values: Any, highest: int) -> Any:
+    integers, rounder = ir.VectorType(_INT, values.type.count), _constant(values.type, _ROUNDER)
+    values = builder.sub(builder.bitcast(builder.fadd(values, rounder), integers), builder.bitcast(rounder, integers))
+    for comparison, limit in ((">", 0), ("<", highest)):
+        bound = _constant(integers, limit)
+        values = builder.select(builder.icmp_signed(comparison, values, bound), values, bound)
+    return values
+
+
+def _to_bfloat16_bits(builder: Any, values: Any) -> Any:
+    """Rounds to the nearest, and ties to even."""
+    integers = ir.VectorType(_INT, values.type.count)
+    bits, sixteen = builder.bitcast(values, integers), _constant(integers, 16)
+    is_odd = builder.and_(builder.lshr(bits, sixteen), _constant(integers, 1))
+    return builder.lshr(builder.add(builder.add(bits, is_odd), _constant(integers, 0x7FFF)), sixteen)
+
+
+def _address(builder: Any, start_type: Any, start: Any, index: Any, lanes: int) -> Any:
+    return builder.bitcast(
+        builder.gep(start, [index]), ir.VectorType(_ELEMENTS[_dtype_of(start_type)], lanes).as_pointer()
+    )
+
+
+def _constant(vector_type: Any, value: float) -> Any:
+    return vector_type([value] * vector_type.count)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:
+    if isinstance(value_type, Vector):
+        return value
+    undefined = ir.VectorType(_FLOAT, vector.lanes)(ir.Undefined)
+    first = builder.insert_element(undefined, context.cast(builder, value, value_type, types.float32), _INT(0))
+    return builder.shuffle_vector(first, undefined, ir.VectorType(_INT, vector.lanes)(None))

@@ -1,0 +1,1 @@
+"""All opening, mapping, fetching and prefetching of a pack's files."""
