@@ -90,7 +90,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
         sample, plan = self._sample(index), self.plan()
         if not plan.steps:
-            return read_image(self.pack, sample), self.finish_targets([self._stored_target(sample)])[0]
+            image, target = read_image(self.pack, sample), self._stored_target(sample)
+            return image, self.finish_targets([target])[0] if self.is_spatial or self.target_transform else target
         execution = Execution(plan=plan, keys=key_from_torch(), call=self.run, workers=_CALLING_THREAD)
         if plan.first.changes_pixels:
             (record, shape), samples = self.pack.read(sample), np.array([sample])

@@ -1,10 +1,14 @@
 """A transform's steps to ops. This is the only place that decides whether a step is fused."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+
+import torch
+from torchvision import transforms as v1
+from torchvision.transforms import v2
 
 from readers.augment.ops import OPS
 from readers.augment.ops.op import ImageState, Op, Targets
@@ -12,7 +16,9 @@ from readers.augment.primitives import Layout
 from readers.augment.program import Program
 from readers.augment.rng import SampleRng
 from readers.format.index import Array
-from readers.transforms import Transform, callables_in, steps_of
+from readers.transforms import Transform, callables_in
+
+_HOLDERS = (v1.Compose, v2.Compose, torch.nn.Sequential, torch.nn.ModuleList)
 
 
 @dataclass(frozen=True)
@@ -103,14 +109,23 @@ class Settings:
     """What a plan was made from, to tell cheaply whether any of it has been replaced or edited."""
 
     def __init__(self, transform: Transform | None, *options: object) -> None:
-        self._steps, self._options = steps_of(transform), options
-        fused = [part for part in callables_in(transform) if type(part) in OPS]
-        self._attributes = [(vars(part), list(vars(part).values())) for part in fused]
+        self._transform, self._options = transform, options
+        watched: list[Collection[Any]] = []
+        for part in callables_in(transform):
+            if type(part) in OPS or type(part) in _HOLDERS:
+                attributes = vars(part).values()
+                watched += [attributes, *(value for value in attributes if isinstance(value, list))]
+                if isinstance(part, torch.nn.Sequential | torch.nn.ModuleList):
+                    watched.append(part._modules.values())
+        self._watched = [(values, list(values)) for values in watched]
 
     def are_current(self, transform: Transform | None, *options: object) -> bool:
-        if options != self._options or steps_of(transform) != self._steps:
+        if transform is not self._transform or options != self._options:
             return False
-        return all(all(map(operator.is_, now.values(), before)) for now, before in self._attributes)
+        for now, before in self._watched:
+            if len(now) != len(before) or any(map(operator.is_not, now, before)):
+                return False
+        return True
 
 
 def after_call(state: ImageState, **found: Any) -> ImageState:
