@@ -110,6 +110,12 @@ def test_the_steps_around_a_users_own_stay_fused(packs, device, version, own, mo
     assert len(joined(loader)[0]) == len(list(dataset)) == 12
 
 
+def test_a_resize_to_nothing_names_the_samples_shape(packs):
+    dataset = LMDBDataset(packs["raw"], transform=v2.Compose([v2.CenterCrop((30, 1)), v2.Resize(5, max_size=8)]))
+    with pytest.raises(ValueError, match="no pixels of a sample of 30x1"):
+        dataset[0]
+
+
 def test_an_edited_step_takes_effect(packs):
     resize = v2.Resize((8, 8))
     dataset = LMDBDataset(packs["raw"], transform=v2.Compose([resize]))

@@ -32,6 +32,7 @@ _MEANINGLESS = {
     "pin_memory_device": "it pins memory itself. Pass device= instead",
     "prefetch_factor": "it sets its own prefetching. Remove it",
     "generator": "pass seed= instead",
+    "fuse": "pass it to LMDBDataset",
     "batch_sampler": "pass sampler= and batch_size= instead",
     "in_order": "batches always come in order. Remove it",
     **dict.fromkeys(

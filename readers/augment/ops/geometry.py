@@ -96,12 +96,15 @@ def _resize(step: Any, state: ImageState) -> Op | None:
     filter = resizing_filter(step, state)
     if filter is None:
         return None
-    return geometric_op(
-        step,
-        state,
-        lambda program, rng: program.resize(_resized(step, program.shapes), filter),
-        np.size(step.size) == 2 or None,
-    )
+
+    def draw(program: Program, rng: SampleRng) -> None:
+        size = _resized(step, program.shapes)
+        if size.min() < 1:
+            shape = "x".join(map(str, program.shapes[size.min(-1).argmin()]))
+            raise ValueError(f"{step} leaves no pixels of a sample of {shape}.")
+        program.resize(size, filter)
+
+    return geometric_op(step, state, draw, np.size(step.size) == 2 or None)
 
 
 def _resized(step: Any, shapes: Array) -> Array:
