@@ -9,15 +9,17 @@ if TYPE_CHECKING:
     from readers.format.errors import PackError
     from readers.loader.loader import Loader
     from readers.pinning import pin_worker
+    from readers.views import Views
     from readers.waiting import watch
 
-__all__ = ["LMDBDataset", "Loader", "PackError", "collate", "pin_worker", "watch"]
+__all__ = ["LMDBDataset", "Loader", "PackError", "Views", "collate", "pin_worker", "watch"]
 
 # Loaded on first use, so that build workers can import readers.format without torch.
 _HOMES = {
     "LMDBDataset": "readers.dataset",
     "Loader": "readers.loader.loader",
     "PackError": "readers.format.errors",
+    "Views": "readers.views",
     "collate": "readers.collation",
     "pin_worker": "readers.pinning",
     "watch": "readers.waiting",

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
-from readers.augment.execute import CallingThread, Execution, Samples, Workers
+from readers.augment.execute import Call, CallingThread, Execution, Samples, Workers
 from readers.augment.inputs import TORCH_DTYPES, PackInputs
 from readers.augment.ops.op import ImageState, Targets
 from readers.augment.plan import Plan, Settings
@@ -25,8 +25,16 @@ from readers.format.pack import Pack
 from readers.normalize import Normalizer, PackNormalize, check_not_for_prefetcher
 from readers.per_object import PerObject
 from readers.spatial import check_transform, run_together, without_empty_boxes
-from readers.targets import READ_ONLY, LazyTargets, ReadOnlyTargets, spatial_targets, stacked_masks, stored_targets
-from readers.transforms import Transform, prepare_steps, run_steps
+from readers.targets import (
+    READ_ONLY,
+    LazyTargets,
+    ReadOnlyTargets,
+    spatial_targets,
+    stacked_masks,
+    stored_corners,
+    stored_targets,
+)
+from readers.transforms import Transform, run_steps, split_views
 
 _CALLING_THREAD = CallingThread()
 
@@ -88,19 +96,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         return len(self.sample_numbers)
 
     def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
-        sample, plan = self._sample(index), self.plan()
-        if not plan.steps:
-            image, target = read_image(self.pack, sample), self._stored_target(sample)
-            return image, self.finish_targets([target])[0] if self.is_spatial or self.target_transform else target
-        execution = Execution(plan=plan, keys=key_from_torch(), call=self.run, workers=_CALLING_THREAD)
-        if plan.first.changes_pixels:
-            (record, shape), samples = self.pack.read(sample), np.array([sample])
-            inputs = PackInputs(self.pack, samples, np.array([shape]), lambda samples: Records.of_arrays([record]))
-            made = execution.from_inputs(inputs, partial(self.read_targets, samples, _CALLING_THREAD))
-        else:
-            stored = Samples([read_image(self.pack, sample)], [self._stored_target(sample)])
-            made = execution.from_samples(stored, 0, plan.first.after)
-        return made.image(0), self.finish_targets(made.targets)[0]
+        return self.read_sample(self._sample(index), self.run)
 
     # There is no `__getitems__`: `DataLoader` would find it through a wrapper's `__getattr__`, and skip the wrapper.
 
@@ -171,6 +167,26 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             planned = self._planned = Settings(self.transform, self.normalize, self.fuse), self._make_plan()
         return planned[1]
 
+    def read_sample(self, sample: int, call: Call) -> tuple[Any, Any]:
+        """`call` runs the steps that are not fused."""
+        plan = self.plan()
+        if not (plan.steps or plan.views):
+            image, target = read_image(self.pack, sample), self._stored_target(sample)
+            return image, self.finish_targets([target])[0] if self.is_spatial or self.target_transform else target
+        samples = np.array([sample])
+        read_boxes = partial(stored_corners, self.pack, samples)
+        execution = Execution(
+            plan=plan, keys=key_from_torch(), call=call, workers=_CALLING_THREAD, read_boxes=read_boxes
+        )
+        if plan.first.changes_pixels or (plan.views and self.fuse):
+            record, shape = self.pack.read(sample)
+            inputs = PackInputs(self.pack, samples, np.array([shape]), lambda samples: Records.of_arrays([record]))
+            made = execution.from_inputs(inputs, partial(self.read_targets, samples, _CALLING_THREAD))
+        else:
+            stored = Samples([read_image(self.pack, sample)], [self._stored_target(sample)])
+            made = execution.from_samples(stored, 0, plan.first.after)
+        return made.image(0), self.finish_targets(made.targets)[0]
+
     def read_targets(self, samples: Array, workers: Workers, program: Program, *, stack: bool = False) -> Any:
         """Returns a list of the targets after the program's moves. With `stack`, masks may come as one tensor."""
         numbers, shapes = samples.tolist(), program.shapes
@@ -199,17 +215,19 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             check_not_for_prefetcher(self.transform)
         for name in ("_per_object", "_move_check"):  # which hold what they found out about the last transform
             vars(self).pop(name, None)
-        steps = prepare_steps(self.transform, normalize=self.normalize, stored=self.stored_dtype)
+        steps, views = split_views(self.transform, normalize=self.normalize, stored=self.stored_dtype)
         if self.normalize and not self.stored_normalized:
-            steps.append(PackNormalize(header.statistics))
+            for last in views or [steps]:
+                last.append(PackNormalize(header.statistics))
         state = ImageState(
             container=torch.Tensor,
             dtype=self.stored_dtype,
             channels=header.recipe.channels,
             targets=Targets.STORED if self.is_spatial else Targets.NONE,
             has_boxes=header.field_of_kind("boxes") is not None,
+            has_masks=header.has_masks,
         )
-        return Plan(steps, state, fuse=self.fuse)
+        return Plan(steps, state, fuse=self.fuse, views=views)
 
     def _stored_target(self, sample: int) -> Any:
         if not self.is_spatial:

@@ -84,7 +84,10 @@ def normalize_sample(image: Any, statistics: Statistics) -> Any:
     channels = len(statistics.mean)
     if not isinstance(image, torch.Tensor) or image.dim() < 3 or image.shape[-3] != channels:
         found = f"{type(image).__name__} {list(getattr(image, 'shape', ()))}"
-        raise ValueError(f"normalize=True needs a [{channels}, H, W] tensor from the transform, but got {found}.")
+        raise ValueError(
+            f"normalize=True needs a [{channels}, H, W] tensor from the transform, but got {found}. "
+            "If the transform changes the number of channels, end it with Normalize instead."
+        )
     if image.dtype not in _FULL_SCALES and not image.is_floating_point():
         raise ValueError(f"normalize=True needs uint8 or 0..1 floats from the transform, but got {image.dtype}.")
     full_scale = _FULL_SCALES.get(image.dtype, 1)

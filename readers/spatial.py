@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 
 from readers.per_object import PerObject
 from readers.transforms import FROM_PIL, OwnStep, Transform, callables_in, is_v1, run_step
+from readers.views import Views
 
 _FLAGS = ("iscrowd", "difficult")
 _CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
@@ -22,6 +23,8 @@ _IMAGE_ALONE = (OwnStep, *FROM_PIL, v1.Normalize, v1.ConvertImageDtype)
 def check_transform(transform: Transform | None) -> None:
     """A v1 transform moves the image alone, which would leave the labels behind."""
     for part in callables_in(transform):
+        if isinstance(part, Views):
+            raise ValueError("Views cannot be used with masks or boxes, since a sample has one target for all views.")
         if is_v1(part) and not isinstance(part, (v1.Compose, *_IMAGE_ALONE)):
             raise ValueError(
                 f"This pack has masks or boxes, which the v1 transform {type(part).__name__} would leave behind. "

@@ -68,13 +68,23 @@ def _read_mask_into(out: Array, pack: Pack, sample: int, moves: Sequence[Move], 
 
 def _moved_boxes(pack: Pack, samples: Sequence[int], moves: Sequence[Move]) -> list[Array]:
     """Returns each sample's BOXes, or nothing for a pack without boxes."""
-    number = pack.header.field_of_kind("boxes")
-    if number is None:
+    if pack.header.field_of_kind("boxes") is None:
         return []
-    stored = read_labels(pack, number, samples)
-    boxes, counts = np.concatenate(stored), list(map(len, stored))
-    boxes["corners"] = transform_boxes(moves, boxes["corners"], np.repeat(np.arange(len(samples)), counts))
-    return np.split(boxes, np.cumsum(counts[:-1], dtype=int))
+    boxes, owners = _stored_boxes(pack, samples)
+    boxes["corners"] = transform_boxes(moves, boxes["corners"], owners)
+    kept = ~np.isnan(boxes["corners"][:, 0])
+    return np.split(boxes[kept], owners[kept].searchsorted(np.arange(1, len(samples))))
+
+
+def stored_corners(pack: Pack, samples: Array) -> tuple[Array, Array]:
+    """Returns float32 [N, 4] for all of the samples' boxes, and each one's position in `samples`."""
+    boxes, owners = _stored_boxes(pack, samples.tolist())
+    return np.ascontiguousarray(boxes["corners"]), owners
+
+
+def _stored_boxes(pack: Pack, samples: Sequence[int]) -> tuple[Array, Array]:
+    stored = read_labels(pack, pack.header.field_of_kind("boxes") or 0, samples)
+    return np.concatenate(stored), np.repeat(np.arange(len(samples)), list(map(len, stored)))
 
 
 def _box_target(boxes: Array, canvas: Size, image_id: int | str, index: int) -> dict[str, Any]:

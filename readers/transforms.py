@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.utils._pytree import tree_map_only
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.functional import to_pil_image
+
+from readers.views import Views
 
 Transform = Callable[..., Any]
 
@@ -56,8 +59,8 @@ class OwnStep:
 
 
 class AsPil(OwnStep):
-    def __call__(self, image: torch.Tensor) -> Any:
-        return to_pil_image(image)
+    def __call__(self, image: Any) -> Any:
+        return image if isinstance(image, Image.Image) else to_pil_image(image)
 
 
 as_pil = AsPil()
@@ -77,9 +80,20 @@ def prepare_steps(transform: Transform | None, *, normalize: bool, stored: torch
         parts = list(callables_in(step))
         if stored != torch.uint8 or any(isinstance(part, _TO_PIL) for part in parts):
             break
-        if any(isinstance(part, FROM_PIL) for part in parts):
+        if any(isinstance(part, FROM_PIL) or type(part).__name__ == "MaybePILToTensor" for part in parts):  # timm's
             return [as_pil, *steps] if number or type(step) not in FROM_PIL else steps
     return steps
+
+
+def split_views(
+    transform: Transform | None, *, normalize: bool, stored: torch.dtype
+) -> tuple[list[Transform], list[list[Transform]]]:
+    """Returns the prepared steps. If the last is `Views`, each view's steps stand apart in its place."""
+    steps = prepare_steps(transform, normalize=normalize, stored=stored)
+    if not steps or type(views := steps[-1]) is not Views:
+        return steps, []
+    shared = [] if steps[:-1] == [as_pil] else steps[:-1]
+    return shared, [prepare_steps(view, normalize=normalize, stored=stored) for view in views.transforms]
 
 
 def run_steps(steps: Sequence[Transform], image: Any) -> Any:

@@ -154,7 +154,8 @@ def _advice(loader: Any, waits: bool, starts_slowly: bool) -> str:
     if isinstance(loader, Loader):
         described = loader.describe()
         if not all(dataset.is_fused for dataset in described):
-            return "Next: print(loader), and move the steps that run per sample onto the batch, or remove them."
+            costliest = next((f"{dataset.costliest}. " for dataset in described if dataset.costliest), "")
+            return costliest + "Next: print(loader), and replace the steps that run per sample, or set num_workers=."
         if not any(dataset.cache for dataset in described):
             return f"Next: pass cache='ram' or cache='device' if the pixels fit, or run {tune}."
         return "Next: watch a later epoch, once the cache is full; then try a larger batch or a smaller --size."

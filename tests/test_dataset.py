@@ -146,7 +146,9 @@ def test_a_weights_preset_does_not_normalize_twice(packs, codec, normalize):
 def test_warps_of_float16_are_computed_in_float32(source, out):
     build(source, out, "--size", 224, "--codec", "float16")
     turn = v1.RandomRotation((15, 15))
-    assert torch.equal(LMDBDataset(out, transform=turn)[0][0], turn(LMDBDataset(out)[0][0].float()).half())
+    expected = turn(LMDBDataset(out)[0][0].float()).half()
+    assert torch.equal(LMDBDataset(out, transform=turn, fuse=False)[0][0], expected)
+    assert (LMDBDataset(out, transform=turn)[0][0] != expected).float().mean() < 0.001  # on a border between pixels
 
 
 @pytest.mark.parametrize("version", [v1, v2])

@@ -48,7 +48,8 @@ def test_its_commands_run(home, page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/building.md", "docs/dataset.md", "docs/loader.md", "docs/tuning.md"]
+    "page",
+    ["README.md", "docs/building.md", "docs/dataset.md", "docs/loader.md", "docs/transforms.md", "docs/tuning.md"],
 )
 def test_its_python_runs(home, page):
     scope = {}

@@ -68,7 +68,15 @@ TRANSFORMS = {
     "crop and flips": [v2.RandomResizedCrop(48, (0.3, 1)), v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()],
     "flip, then crops": [v2.RandomHorizontalFlip(), v2.Resize(70), v2.RandomCrop(64, 9, fill=FILL), v2.CenterCrop(70)],
     "sanitized": [v2.ToImage(), v2.RandomCrop(50), v2.SanitizeBoundingBoxes(2)],
-    "per sample": [v2.RandomCrop(70), v2.RandomApply([v2.RandomHorizontalFlip(1)]), v2.Pad(3), v2.ClampBoundingBoxes()],
+    "detection": [v2.RandomZoomOut(FILL, (1, 1.3)), v2.SanitizeBoundingBoxes(), v2.RandomCrop(70)],
+    "any order": [v2.RandomOrder([v2.RandomVerticalFlip(), v2.Pad(3), v2.RandomApply([v2.RandomCrop(60)])])],
+    "per sample": [
+        v2.RandomCrop(70),
+        lambda *sample: sample,
+        v2.RandomHorizontalFlip(1),
+        v2.Pad(3),
+        v2.ClampBoundingBoxes(),
+    ],
 }
 
 
@@ -85,7 +93,7 @@ def test_the_loader_keeps_them_on_their_paint(painted, device, pack, name):
     assert bool(called_steps(loaders[0])) == (name == "per sample")
     torch.manual_seed(0)
     for images, targets in (batch for loader in loaders for batch in loader):
-        assert isinstance(targets, list) and images.device == targets[0]["boxes"].device
+        assert isinstance(targets, list) and images[0].device == targets[0]["boxes"].device
         for image, target in zip(images, targets, strict=True):
             assert_on_paint(image * (255 if pack == "float16" else 1), target)
             assert len({len(target[name]) for name in ("boxes", "labels", "iscrowd", "difficult")}) == 1
@@ -103,11 +111,17 @@ def test_the_loader_keeps_them_on_their_paint(painted, device, pack, name):
             v2.Resize((40, 40)),
             v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int32, "others": None}, True),
         ],
+        [
+            v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}, True),
+            v2.ConvertBoundingBoxFormat("XYXY"),
+            v2.CenterCrop(40),
+            v2.ToPureTensor(),
+        ],
         [v2.Resize(None, max_size=50), v2.CenterCrop(18)],
         [v2.Resize(40, max_size=50), v2.CenterCrop(18)],
         [v2.Resize((40, 40)), v1.ToTensor(), v1.Normalize([0.5] * 3, [0.5] * 3)],
     ],
-    ids=range(8),
+    ids=range(9),
 )
 @pytest.mark.parametrize("pack", ["masks", "jpeg", "short"])
 def test_the_loader_yields_what_a_dataloader_would(painted, device, pack, steps):
@@ -148,7 +162,47 @@ def test_masks_batch_with_a_stock_dataloader_and_follow_random_crops(painted, de
         assert ((images[:, 0] > 127) != (masks == 1)).float().mean() < 0.02
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        v2.RandomRotation((25, 25), fill=FILL),
+        v2.RandomAffine((-40, -40), scale=(1.4, 1.4), shear=(10, 10), fill={"others": 0, tv_tensors.Mask: -100}),
+        v2.Pad((1, 2, 3, 4), FILL),
+        v2.ColorJitter((0.5, 0.5)),
+        v2.RandomSolarize(0, 1),
+        v2.GaussianBlur(5),
+        v2.RandomShortestSize(99, 130),
+        v2.RandomResize(57, 58),
+        v2.ScaleJitter((90, 110), (0.777, 0.777)),
+    ],
+    ids=range(9),
+)
+def test_masks_and_boxes_are_torchvisions_after_warps_and_colour_steps(painted, device, step):
+    dataset = LMDBDataset(painted / "short", transform=step)
+    loader = Loader(dataset, 8, device=device)
+    assert called_steps(loader) == []
+    for ours, (_, theirs) in zip(next(iter(loader))[1], unfused(dataset), strict=True):
+        torch.testing.assert_close(ours["boxes"].cpu(), theirs["boxes"], atol=1e-3, rtol=0)
+        assert (ours["mask"].cpu() != theirs["mask"]).float().mean() < 0.001
+
+
+@pytest.mark.parametrize(
+    "step", [v2.RandomPerspective(0.4, 1, "nearest"), v2.RandomRotation(40, expand=True)], ids=range(2)
+)
+def test_a_warped_mask_lies_on_its_paint_and_within_its_box(painted, device, step):
+    for images, targets in Loader(LMDBDataset(painted / "raw", transform=step), 8, device=device, seed=0):
+        for image, target in zip(images, targets, strict=True):
+            for (left, top, right, bottom), label in zip(target["boxes"].tolist(), target["labels"], strict=True):
+                rows, columns = (target["mask"] == label).nonzero().T
+                assert left - 2 < columns.min() < left + 5 and right - 6 < columns.max() < right + 1
+                assert top - 2 < rows.min() < top + 5 and bottom - 6 < rows.max() < bottom + 1
+                colours = image[:, rows, columns].float()
+                assert ((colours - colours.median(1, keepdim=True).values).abs().amax(0) < 9).float().mean() > 0.5
+
+
 def test_a_transform_cannot_leave_them_behind(painted):
+    with pytest.raises(ValueError, match="Views cannot be used with masks"):
+        LMDBDataset(painted / "raw", transform=readers.Views([v2.Pad(1)]))
     with pytest.raises(ValueError, match="v1 transform RandomHorizontalFlip"):
         LMDBDataset(painted / "masks", transform=v2.RandomApply([v1.RandomHorizontalFlip()]))
     with pytest.raises(TypeError, match=r"given \(image, target\)"):

@@ -237,9 +237,9 @@ def test_random_resized_crop_and_flip_have_torchvisions_distributions(ruler, dev
     [
         ([v1.Lambda(ImageOps.mirror), v1.ToTensor(), v1.Normalize(*NORMALIZE)], False),
         ([v1.Lambda(np.array), v1.ToTensor()], True),
-        ([v1.Grayscale(), v1.ToTensor(), v1.Normalize([0.5], [0.5])], False),
-        ([v2.RandomInvert(1)], True),
-        ([v2.ToDtype(torch.float32, scale=True), v2.RandomInvert(1), v2.Normalize(*NORMALIZE)], False),
+        ([v1.Lambda(ImageOps.grayscale), v1.ToTensor(), v1.Normalize([0.5], [0.5])], False),
+        ([v2.Lambda(v2.functional.invert)], True),
+        ([v2.ToDtype(torch.float32, scale=True), v2.Lambda(v2.functional.invert), v2.Normalize(*NORMALIZE)], False),
         ([v2.Resize(20, v1.InterpolationMode.NEAREST)], False),
     ],
 )
@@ -454,9 +454,9 @@ def test_unequal_shapes_name_the_fix(ragged, device, transform):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"num_workers": 4}, "threads="),
+        ({"num_workers": -1}, "num_workers must be"),
         ({"pin_memory": True}, "pins memory itself"),
-        ({"persistent_workers": True}, "no worker processes"),
+        ({"persistent_workers": True}, "manages its own workers"),
         ({"shufle": True}, "no option shufle"),
         ({"dtype": torch.bfloat16}, "normalize=True"),
         ({"dtype": torch.int8}, "dtype must be"),

@@ -5,7 +5,8 @@ import ctypes
 import numpy as np
 import pytest
 import simplejpeg
-from helpers import build, encoded, fill, picture, psnr, result_of, run
+import torch
+from helpers import build, encoded, fill, picture, psnr, result_of, run, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -103,3 +104,17 @@ def test_markers_cost_no_quality_and_need_jpeg(source, out):
     one, other = (plain.decode(np.frombuffer(codec.encode(pixels), np.uint8), (48, 64)) for codec in (plain, marked))
     assert psnr(other, pixels) > psnr(one, pixels) - 0.1
     assert "is for --codec jpeg" in run("build", source, out, "--codec", "raw", "--restart-markers").stderr
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(23, 31), (90, 120), (301, 200)])
+def test_a_crop_after_a_resize_reads_all_that_its_filter_reaches(raw, out, interpolation, size):
+    save(Image.fromarray(np.random.default_rng(0).integers(0, 256, (140, 170, 3), np.uint8)), raw / "a/0.png")
+    build(raw, out)
+
+    def crops(between):
+        steps = [v2.Resize(size, v2.InterpolationMode(interpolation)), between, v2.RandomCrop((5, 9))]
+        return next(iter(Loader(LMDBDataset(out, transform=v2.Compose(steps)), sampler=[0] * 200, seed=0)))[0]
+
+    # A flip folds with both, and a colour step keeps them apart.
+    assert torch.equal(crops(v2.RandomHorizontalFlip(0)), crops(v2.RandomInvert(0)))

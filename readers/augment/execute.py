@@ -1,7 +1,7 @@
 """Runs a plan on a batch of samples. `LMDBDataset` and `Loader` both come through here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -14,12 +14,16 @@ from readers.augment.inputs import TORCH_DTYPES, Inputs
 from readers.augment.kernels.cpu import CpuProgram
 from readers.augment.ops.op import ImageState
 from readers.augment.plan import Plan, Segment, after_call
-from readers.augment.program import Program
+from readers.augment.program import Program, ReadBoxes
 from readers.compiled.copying import size_of
 from readers.format.index import Array
 from readers.transforms import Transform, as_pil
 
+_UNIT_RANGE_SLACK = 1e-4  # for rounding
+
 Result = TypeVar("Result")
+# Runs steps on one image and its target
+Call = Callable[[Sequence[Transform], Any, Any], tuple[Any, Any]]
 
 
 class Workers(Protocol):
@@ -29,6 +33,9 @@ class Workers(Protocol):
         """Calls `work` on consecutive parts of range(count)."""
 
     def each(self, work: Callable[[int], Result], count: int) -> list[Result]: ...
+
+    def each_call(self, work: Callable[[int], Result], count: int) -> list[Result]:
+        """Does as `each`, for users' code."""
 
     def memory(self, size_bytes: int) -> Array:
         """Returns uint8 memory that is the caller's own."""
@@ -43,6 +50,8 @@ class CallingThread:
     def each(self, work: Callable[[int], Result], count: int) -> list[Result]:
         return [work(i) for i in range(count)]
 
+    each_call = each
+
     def memory(self, size_bytes: int) -> Array:
         return np.empty(size_bytes, np.uint8)
 
@@ -54,9 +63,12 @@ class Samples:
     images: Any  # FusedImages if there is a `state`, and else a list of whatever the user's steps returned
     targets: Any  # a list, or masks that are already stacked
     state: ImageState | None = None
+    views: "Sequence[Samples]" = ()  # which take the place of `images`
 
     def image(self, i: int) -> Any:
         """Returns one image as the transform would have: [C, H, W], or a PIL image."""
+        if self.views:
+            return [view.image(i) for view in self.views]
         if self.state is None:
             return self.images[i]
         image = self.images.image(i)
@@ -71,8 +83,9 @@ class Execution:
 
     plan: Plan
     keys: Callable[[], Array]
-    call: Callable[[Sequence[Transform], Any, Any], tuple[Any, Any]]  # runs steps on one image and its target
+    call: Call
     workers: Workers
+    read_boxes: ReadBoxes
     dtype: torch.dtype | None = None  # for a result that is floats
     run_on_device: Callable[[Program, Inputs], FusedImages] | None = None  # for the last segment
 
@@ -92,30 +105,46 @@ class Execution:
                 continue
             segment = self.plan.segment(position, found)
             if segment.changes_pixels:
-                images = samples.images
-                inputs = Inputs.of_pixels(self.workers.each(lambda i: _pixels_of(images[i]), len(images)))  # noqa: B023
+                inputs = self._inputs_of(samples)
                 samples = self._run(segment, self._draw(segment, inputs), inputs, samples.targets)
                 position = segment.end
-        return samples
+        return self._views_of(samples, state) if self.plan.views else samples
+
+    def _views_of(self, samples: Samples, before: ImageState) -> Samples:
+        state = samples.state or _state_of(samples.images, before)
+        if state is None:
+            return Samples(None, samples.targets, views=[self._call(steps, samples) for steps in self.plan.views])
+        inputs = self._inputs_of(samples)
+        executions = [replace(self, plan=plan) for plan in self.plan.view_plans(state)]
+        views = [each.from_inputs(inputs, lambda program: samples.targets) for each in executions]
+        return Samples(None, samples.targets, views=views)
+
+    def _inputs_of(self, samples: Samples) -> Inputs:
+        images = samples.images
+        if samples.state:
+            return images.as_inputs()
+        return Inputs.of_pixels(self.workers.each(lambda i: _pixels_of(images[i]), len(images)))
 
     def _draw(self, segment: Segment, inputs: Inputs) -> Program:
-        program = segment.draw(inputs.layout, self.keys)
-        if self.dtype and segment.end == len(self.plan.steps) and program.layout.dtype.is_floating_point:
+        program = segment.draw(inputs.layout, self.keys, self.read_boxes)
+        is_last = segment.end == len(self.plan.steps) and not self.plan.views
+        if self.dtype and is_last and program.layout.dtype.is_floating_point:
             program.cast(self.dtype)
         return program
 
     def _run(self, segment: Segment, program: Program, inputs: Inputs, targets: Any) -> Samples:
-        if self.run_on_device and segment.end == len(self.plan.steps) and not segment.after.is_pil:
+        if self.run_on_device and self.plan.may_run_on_device(segment):
             images = self.run_on_device(program, inputs)
         else:
             images = _run_on_cpu(program, inputs, self.workers)
-        if steps := segment.target_steps:
+        if (steps := segment.target_steps) and isinstance(targets, list):
             stand_in, given = torch.zeros((1, 1, 1), dtype=torch.uint8, device="cpu"), targets
             targets = self.workers.each(lambda i: self.call(steps, stand_in, given[i])[1], len(given))
         return Samples(images, targets, segment.after)
 
     def _call(self, steps: Sequence[Transform], samples: Samples) -> Samples:
-        made = self.workers.each(lambda i: self.call(steps, samples.image(i), samples.targets[i]), len(samples.targets))
+        count = len(samples.targets)
+        made = self.workers.each_call(lambda i: self.call(steps, samples.image(i), samples.targets[i]), count)
         return Samples([image for image, _ in made], [target for _, target in made])
 
 
@@ -132,7 +161,13 @@ def _state_of(images: Sequence[Any], before: ImageState) -> ImageState | None:
     if len(kinds) > 1 or None in kinds:
         return None
     container, dtype, channels = kinds.pop()  # type: ignore[misc]
-    return after_call(before, container=container, dtype=dtype, channels=channels)
+    is_unit_range = dtype == torch.float32 and all(map(_is_unit_range, images))
+    return after_call(before, container=container, dtype=dtype, channels=channels, is_unit_range=is_unit_range)
+
+
+def _is_unit_range(image: torch.Tensor) -> bool:
+    values = image.numpy()
+    return bool(values.min() >= -_UNIT_RANGE_SLACK and values.max() <= 1 + _UNIT_RANGE_SLACK)
 
 
 def _kind_of(image: Any) -> tuple[type, torch.dtype, int] | None:

@@ -9,6 +9,8 @@ from readers.augment.primitives import FLIP, FULL, LENGTH, OFFSET, OUT, START
 from readers.compiled.jit import kernel
 from readers.format.index import Array
 
+ROWS_TOGETHER = 4  # that the CPU's resize filters at once, whether or not it needs them all
+
 
 @kernel
 def identity(shapes: Array) -> Array:
@@ -59,10 +61,19 @@ def narrow_to_crop(table: Array) -> None:
 
 
 @kernel
-def take_windows(table: Array) -> Array:
-    """Returns int64 [B, 4], each window's top, left, height and width, and makes the stage start from that window."""
+def take_windows(table: Array, radii: Array) -> Array:
+    """Returns int64 [B, 4]: the top, left, height and width of the part of each image that the stage reads.
+
+    The stage then counts from that part's corner. `radii` is empty unless it resizes.
+    """
     windows = np.empty((len(table), 4), np.int64)
     for i, axis in np.ndindex(len(table), 2):
-        windows[i, axis], windows[i, 2 + axis] = table[i, START, axis], table[i, LENGTH, axis]
-        table[i, START, axis] = 0
+        first, end = 0, table[i, LENGTH, axis]
+        if len(radii):  # A crop after a resize needs only the source within the filter's reach.
+            scale = end / table[i, FULL, axis]
+            reach = int(2 * radii[i] * max(scale, 1.0)) + 1 + ROWS_TOGETHER
+            first = max(first, int(table[i, OFFSET, axis] * scale) - reach)
+            end = min(end, int((table[i, OFFSET, axis] + table[i, OUT, axis]) * scale) + reach)
+        windows[i, axis], windows[i, 2 + axis] = table[i, START, axis] + first, end - first
+        table[i, START, axis] = -first
     return windows

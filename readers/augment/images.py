@@ -4,11 +4,13 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
-from readers.augment.inputs import TORCH_DTYPES
-from readers.augment.kernels.batch.pixels import device_dtype
+from readers.augment.inputs import TORCH_DTYPES, DeviceInputs, Inputs
+from readers.augment.kernels.batch.pixels import Pixels, device_dtype
 from readers.augment.primitives import Layout
 from readers.format.buffers import offsets_of
+from readers.format.codecs.raw import RawCodec
 from readers.format.index import Array
 
 _NUMPY_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
@@ -22,6 +24,9 @@ class FusedImages(Protocol):
 
     def stacked(self) -> torch.Tensor | None:
         """Returns [B, H, W, C], or None if the images differ in shape."""
+
+    def as_inputs(self) -> Inputs:
+        """Returns them for further programs, which leave them as they are."""
 
 
 class HostImages:
@@ -37,6 +42,12 @@ class HostImages:
     def stacked(self) -> torch.Tensor | None:
         shapes = self._layout.shapes
         return self._tensor(self._view([len(shapes), *shapes[0].tolist()], 0)) if (shapes == shapes[0]).all() else None
+
+    def as_inputs(self) -> Inputs:
+        codec = RawCodec.of_pixels(_NUMPY_DTYPES[self._layout.dtype], self._layout.channels)
+        return Inputs.in_memory(
+            codec, self._layout.shapes, self._memory, np.array(self._offsets[: len(self._layout.shapes)])
+        )
 
     def _view(self, shape: list[int], offset: int) -> Array:
         dtype = _NUMPY_DTYPES.get(self._layout.dtype, np.dtype(np.uint16))  # NumPy has no bfloat16
@@ -63,6 +74,13 @@ class DeviceImages:
         if (self._shapes != self._shapes[0]).any():
             return None
         return self._parts[0] if len(self._parts) == 1 else concatenate(self._parts)
+
+    def as_inputs(self) -> Inputs:
+        first, (height, width) = self._parts[0], self._shapes.max(0).tolist()
+        parts = [part.view(device_dtype(first.dtype)) for part in self._parts]
+        if len(parts) > 1:
+            parts = [torch.cat([pad(p, (0, 0, 0, width - p.shape[2], 0, height - p.shape[1])) for p in parts])]
+        return DeviceInputs(Layout(self._shapes, first.dtype, first.shape[3]), Pixels.of_batch(parts[0]))
 
 
 def concatenate(batches: list[torch.Tensor]) -> torch.Tensor:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from readers.augment.kernels.batch.pixels import Pixels
 from readers.augment.primitives import Layout
-from readers.format.buffers import Images, Records, Scratch
+from readers.format.buffers import Images, Records, Scratch, address_of
 from readers.format.codecs import Codec
 from readers.format.codecs.raw import RawCodec
 from readers.format.index import Array
@@ -35,6 +36,19 @@ class Inputs:
         shapes = np.array([image.shape[:2] for image in images], np.int64)
         return cls(codec, shapes, lambda run: Records.of_arrays([i.reshape(-1).view(np.uint8) for i in images[run]]))
 
+    @classmethod
+    def in_memory(cls, codec: Codec, shapes: Array, memory: Array, starts: Array) -> "Inputs":
+        """Takes a codec of plain pixels, and where each image starts in the uint8 `memory`."""
+        lengths, addresses = shapes[:, 0] * shapes[:, 1] * codec.pixel_bytes, address_of(memory) + starts
+
+        def fetch(run: slice) -> Records:
+            spans = starts[run], lengths[run]
+            return Records(
+                addresses[run], lengths[run], lambda: [memory[at : at + size] for at, size in zip(*spans, strict=True)]
+            )
+
+        return cls(codec, shapes, fetch)
+
     def part(self, samples: slice) -> "Inputs":
         first = samples.start
         return Inputs(
@@ -46,6 +60,16 @@ class Inputs:
 
     def decode_windows(self, run: slice, windows: Array, scratch: Scratch) -> Images:
         return self.codec.decode_windows(self.fetch(run), self.layout.shapes[run], windows, scratch)
+
+
+class DeviceInputs(Inputs):
+    """Images that are on the device already. They have no records."""
+
+    def __init__(self, layout: Layout, pixels: Pixels) -> None:
+        self.layout, self.pixels = layout, pixels
+
+    def part(self, samples: slice) -> "DeviceInputs":
+        return DeviceInputs(self.layout._replace(shapes=self.layout.shapes[samples]), self.pixels.part(samples))
 
 
 class PackInputs(Inputs):

@@ -29,13 +29,18 @@ START, LENGTH, FULL, OFFSET, OUT, FLIP = range(6)
 class Stage(NamedTuple):
     """Crops, a resize and flips in one pass. Each row of a sample's table has a value for rows, then for columns.
 
-    Take the window START, LENGTH of the input; resize it to FULL if there is a `filter`; keep the part OFFSET, OUT of
-    that, which reaches outside if there is `padding`; then FLIP. No stage has both a filter and padding.
+    Take the window START, LENGTH of the input; resize it to FULL if there are `radii`; keep the part OFFSET, OUT of
+    that, which reaches outside if there is `padding`; then FLIP. No stage both resizes and pads.
     """
 
     table: Array  # int64 [B, 6, 2]
-    filter: str | None = None
+    radii: Array | None = None  # int64 [B]: each sample's filter, by its radius in FILTERS
     padding: Padding | None = None
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether it is no more than a window and flips."""
+        return self.radii is None and self.padding is None
 
 
 class ScaleShift(NamedTuple):
@@ -43,6 +48,20 @@ class ScaleShift(NamedTuple):
 
     scale: tuple[float, ...]
     shift: tuple[float, ...]
+
+
+class Edits(NamedTuple):
+    """Each sample's own list of the edits in `edits.py`. They change the images in place."""
+
+    table: Array  # float64 [B, edits, ROW_LENGTH]
+
+
+class FirstChannel(NamedTuple):
+    """Fills each of the result's channels with the first."""
+
+
+def white_of(dtype: torch.dtype) -> float:
+    return 1 if dtype.is_floating_point else torch.iinfo(dtype).max
 
 
 class Layout(NamedTuple):
@@ -60,7 +79,7 @@ class Layout(NamedTuple):
 class Pass(NamedTuple):
     """One primitive's run over a batch."""
 
-    primitive: Stage | ScaleShift
+    primitive: Stage | ScaleShift | Edits | FirstChannel
     before: Layout
     after: Layout
 

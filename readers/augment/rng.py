@@ -46,6 +46,34 @@ class SampleRng:
         """Returns integers from 0 to `highest` inclusive, in its shape [B, count]."""
         return (self.uniform(highest.shape[1]) * (highest + 1)).astype(np.int64)
 
+    def between(self, low: Any, high: Any, count: int = 1) -> Array:
+        """Returns float64 [B, count]."""
+        return low + (high - low) * self.uniform(count)
+
+    def below(self, end: int, count: int) -> Array:
+        """Returns int64 [B, count], from 0 to `end` - 1."""
+        return (self.uniform(count) * end).astype(np.int64)
+
+    def normal(self, count: int) -> Array:
+        """Returns float64 [B, count], from the standard normal distribution."""
+        return np.sqrt(-2 * np.log1p(-self.uniform(count))) * np.cos(2 * np.pi * self.uniform(count))
+
+    def permutation(self, count: int) -> Array:
+        """Returns int64 [B, count]: a random order of range(count) for each sample."""
+        return self.uniform(count).argsort(1)
+
+    def starts(self) -> Array:
+        """Returns where each sample's stream starts, for a kernel that draws from all of it with `uniform_at`."""
+        return self._keys().view(np.uint64) ^ _mix(np.array([self._stream], np.uint64) * _STEP)
+
+    def child(self, number: int) -> "SampleRng":
+        """Returns the stream of one of the op's parts."""
+        return SampleRng(self._keys, child_stream(self._stream, number))
+
+
+def child_stream(stream: int, number: int) -> int:
+    return ((stream + 1) * 1_000_003 + number) % (1 << 63)
+
 
 def _mix(x: Any) -> Any:
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -56,11 +84,16 @@ def _mix(x: Any) -> Any:
 _mix_one = inline(_mix)
 
 
+@inline
+def uniform_at(start: Any, position: int) -> float:
+    return (_mix_one(start + np.uint64(position + 1) * _STEP) >> np.uint64(11)) * 2.0**-53
+
+
 @kernel
 def _uniform(keys: Array, stream: int, drawn: int, count: int) -> Array:
     values = np.empty((len(keys), count))
     for i in range(len(keys)):
         start = np.uint64(keys[i]) ^ _mix_one(np.uint64(stream) * _STEP)
         for j in range(count):
-            values[i, j] = (_mix_one(start + np.uint64(drawn + j + 1) * _STEP) >> np.uint64(11)) * 2.0**-53
+            values[i, j] = uniform_at(start, drawn + j)
     return values

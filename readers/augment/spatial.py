@@ -1,4 +1,4 @@
-"""Makes masks and boxes follow their image's crops, resizes and flips, with torchvision's own arithmetic.
+"""Makes masks and boxes follow their image's crops, resizes, flips and warps, with torchvision's own arithmetic.
 
 The moves are not folded, since nearest neighbours do not fold exactly. Their arrays are [B, 2]: rows, then columns.
 """
@@ -10,6 +10,7 @@ import numpy as np
 
 from readers.augment.primitives import Padding
 from readers.compiled.jit import kernel
+from readers.compiled.memory import advance, copy, start_of
 from readers.format.index import Array
 
 
@@ -29,8 +30,9 @@ class Crop(NamedTuple):
         if above or before or below or after:
             margins = (above, below), (before, after)
             if self.padding.mode == "constant":
-                wide_enough = np.promote_types(mask.dtype, np.min_scalar_type(self.padding.mask_fill))
-                mask = np.pad(mask.astype(wide_enough, copy=False), margins, constant_values=self.padding.mask_fill)
+                mask = np.pad(
+                    _able_to_hold(mask, self.padding.mask_fill), margins, constant_values=self.padding.mask_fill
+                )
             else:
                 mask = np.pad(mask, margins, self.padding.mode)  # type: ignore[call-overload]
         return mask[top + above : top + above + height, left + before : left + before + width]
@@ -44,7 +46,7 @@ class Resize(NamedTuple):
         return corners * _xyxy((self.size / self.shapes)[owners])
 
     def move_mask(self, mask: Array, i: int) -> Array:
-        return _resize_nearest(mask, *self.size[i].tolist())
+        return _resize_nearest(np.ascontiguousarray(mask), *self.size[i].tolist())
 
 
 class Flip(NamedTuple):
@@ -60,7 +62,36 @@ class Flip(NamedTuple):
         return mask[:: -1 if rows else 1, :: -1 if columns else 1]
 
 
-Move = Crop | Resize | Flip
+class Warp(NamedTuple):
+    shapes: Array
+    matrices: Array  # [B, 8], as `edits.py` describes them
+    padding: Padding
+
+    def move_boxes(self, corners: Array, owners: Array) -> Array:
+        """Returns the box around each box's four corners."""
+        inverses = np.linalg.inv(np.insert(self.matrices, 8, 1, 1).reshape(-1, 3, 3))[owners]
+        points = inverses @ np.stack([corners[:, [0, 2, 2, 0]], corners[:, [1, 1, 3, 3]], np.ones_like(corners)], 1)
+        points = (points[:, :2] / points[:, 2:]).astype(np.float32)
+        return np.concatenate([points.min(2), points.max(2)], 1).clip(0, _xyxy(self.shapes[owners]))
+
+    def move_mask(self, mask: Array, i: int) -> Array:
+        return _warp_nearest(_able_to_hold(mask, self.padding.mask_fill), self.matrices[i], self.padding.mask_fill)
+
+
+class SetBoxes(NamedTuple):
+    """Empties boxes with 0, or drops them with NaN."""
+
+    chosen: Array  # bool [N]
+    value: float
+
+    def move_boxes(self, corners: Array, owners: Array) -> Array:
+        return np.where(self.chosen[:, None] & ~np.isnan(corners), self.value, corners)
+
+    def move_mask(self, mask: Array, i: int) -> Array:
+        return mask
+
+
+Move = Crop | Resize | Flip | Warp | SetBoxes
 
 
 def transform_boxes(moves: Sequence[Move], corners: Array, owners: Array) -> Array:
@@ -75,6 +106,10 @@ def transform_mask(moves: Sequence[Move], mask: Array, i: int) -> Array:
     for move in moves:
         mask = move.move_mask(mask, i)
     return mask
+
+
+def _able_to_hold(mask: Array, value: int) -> Array:
+    return mask.astype(np.promote_types(mask.dtype, np.min_scalar_type(value)), copy=False)
 
 
 def _xyxy(rows_and_columns: Array) -> Array:
@@ -92,8 +127,25 @@ def _resize_nearest(mask: Array, height: int, width: int) -> Array:
     columns = np.empty(width, np.uint32)
     for x in range(width):
         columns[x] = min(int(np.float32(x) * column_step), mask.shape[1] - 1)
+    previous = -1
     for y in range(height):
-        row, out = mask[min(int(np.float32(y) * row_step), mask.shape[0] - 1)], resized[y]
-        for x in range(width):
-            out[x] = row[columns[x]]
+        source = min(int(np.float32(y) * row_step), mask.shape[0] - 1)
+        row, out = start_of(mask[source]), start_of(resized[y])
+        if source == previous:
+            copy(out, advance(out, -width), width)
+        else:
+            for x in range(width):
+                out[x] = row[columns[x]]
+        previous = source
     return resized
+
+
+@kernel
+def _warp_nearest(mask: Array, matrix: Array, fill: int) -> Array:
+    warped = np.empty(mask.shape, mask.dtype)
+    for row, column in np.ndindex(*mask.shape):
+        x, y = column + 0.5, row + 0.5
+        depth = 1 / (matrix[6] * x + matrix[7] * y + 1)
+        x, y = (matrix[0] * x + matrix[1] * y + matrix[2]) * depth, (matrix[3] * x + matrix[4] * y + matrix[5]) * depth
+        warped[row, column] = mask[int(y), int(x)] if 0 <= x < mask.shape[1] and 0 <= y < mask.shape[0] else fill
+    return warped

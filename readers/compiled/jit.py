@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numba
 import numba.extending
 import xxhash
+from numba.core.dispatcher import Dispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,8 +25,7 @@ _choosing_directory = threading.Lock()
 
 def kernel(function: Function) -> Function:
     """Compiles a function on its first call with each set of types. It runs without the GIL."""
-    # Numba notices changes to the function's own file, but not to the helpers here that it is compiled with.
-    function.__qualname__ += f"_{_version_of_helpers()}"
+    function.__qualname__ += f"_{_version_of_imports(function)}"
     try:
         return _njit(function, cache=True, **_OPTIONS)
     except RuntimeError:  # neither the install nor the home directory is writable
@@ -45,14 +45,29 @@ def inline(function: Function) -> Function:
     return _njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
+def helper(function: Function) -> Function:
+    """Compiles a larger part of a kernel, which is called rather than copied."""
+    return _njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
 def intrinsic(define: Callable[..., Any]) -> Any:
     """Makes a function for kernels out of one that takes its arguments' types, and emits LLVM instructions."""
     return numba.extending.intrinsic(prefer_literal=True)(define)
 
 
+def _version_of_imports(function: Any) -> str:
+    """Numba notices changes to a kernel's own file, but not to the constants and helpers that it imports."""
+    known = function.__globals__.values()
+    files = {Path(value.py_func.__code__.co_filename) for value in known if isinstance(value, Dispatcher)}
+    checksums = [_checksum_of(path) for path in sorted(files.union(Path(__file__).parent.glob("*.py")))]
+    return xxhash.xxh32_hexdigest(
+        repr(checksums + [value for value in known if isinstance(value, int | float)]).encode()
+    )
+
+
 @cache
-def _version_of_helpers() -> str:
-    return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+def _checksum_of(path: Path) -> int:
+    return xxhash.xxh32_intdigest(path.read_bytes())
 
 
 def _private_temporary_directory() -> str | None:

@@ -4,12 +4,13 @@
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 from readers.compiled.jit import inline, intrinsic
@@ -52,12 +53,7 @@ def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         values = builder.load(_address(builder, start, arguments[0], arguments[1], count), align=1)
-        floats, integers, dtype = ir.VectorType(_FLOAT, count), ir.VectorType(_INT, count), _dtype_of(start)
-        if dtype == "float16":
-            return builder.fpext(values, floats)
-        if dtype == "bfloat16":
-            return builder.bitcast(builder.shl(builder.zext(values, integers), _constant(integers, 16)), floats)
-        return values if dtype == "float32" else builder.uitofp(values, floats)
+        return _to_floats(builder, values, _dtype_of(start))
 
     return Vector(count)(start, types.int64, lanes), generate
 
@@ -67,17 +63,65 @@ def store(typing: Any, start: Any, index: Any, vector: Any) -> Any:
     """Writes the vector from `start[index]` on. For integers, it is rounded and clamped."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values, dtype = arguments[2], _dtype_of(start)
-        stored = ir.VectorType(_ELEMENTS[dtype], vector.lanes)
-        if dtype == "float16":
-            values = builder.fptrunc(values, stored)
-        elif dtype == "bfloat16":
-            values = builder.trunc(_to_bfloat16_bits(builder, values), stored)
-        elif dtype != "float32":
-            values = builder.trunc(_to_integers(builder, values, np.iinfo(dtype).max), stored)
+        values = _from_floats(builder, arguments[2], _dtype_of(start))
         builder.store(values, _address(builder, start, arguments[0], arguments[1], vector.lanes), align=1)
 
     return types.void(start, types.int64, vector), generate
+
+
+@intrinsic
+def load_channels(typing: Any, start: Any, index: Any) -> Any:
+    """Returns the red, green and blue of the LANES pixels from `start[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = builder.load(_address(builder, start, arguments[0], arguments[1], 3 * LANES), align=1)
+        planes = [_shuffle(builder, values, values, range(channel, 3 * LANES, 3)) for channel in range(3)]
+        floats = [_to_floats(builder, plane, _dtype_of(start)) for plane in planes]
+        return context.make_tuple(builder, signature.return_type, floats)
+
+    return types.UniTuple(Vector(LANES), 3)(start, types.int64), generate
+
+
+@intrinsic
+def store_channels(typing: Any, start: Any, index: Any, red: Any, green: Any, blue: Any) -> Any:
+    """Writes LANES pixels from `start[index]` on, as `store` does."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        red, green, blue = (_from_floats(builder, plane, _dtype_of(start)) for plane in arguments[2:])
+        halves = _shuffle(builder, red, green, range(2 * LANES)), _shuffle(builder, blue, blue, range(2 * LANES))
+        values = _shuffle(builder, *halves, [at // 3 + at % 3 * LANES for at in range(3 * LANES)])
+        builder.store(values, _address(builder, start, arguments[0], arguments[1], 3 * LANES), align=1)
+
+    return types.void(start, types.int64, red, green, blue), generate
+
+
+@intrinsic
+def lane(typing: Any, vector: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return types.float32(vector, types.int64), generate
+
+
+@intrinsic
+def floor(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function_type = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        name = f"llvm.floor.v{vector.lanes}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), arguments)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def where_less(typing: Any, vector: Any, limit: Any, if_less: Any, otherwise: Any) -> Any:
+    """Chooses lane by lane. All but the first may be numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = [_as_vector(context, builder, *each, vector) for each in zip(arguments, signature.args, strict=True)]
+        return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
+
+    return vector(vector, limit, if_less, otherwise), generate
 
 
 @inline
@@ -130,6 +174,28 @@ for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), (
 
 def _dtype_of(start_type: Any) -> str:
     return next(iter(start_type.dtype.fields)) if isinstance(start_type.dtype, types.Record) else str(start_type.dtype)
+
+
+def _to_floats(builder: Any, values: Any, dtype: str) -> Any:
+    floats, integers = ir.VectorType(_FLOAT, values.type.count), ir.VectorType(_INT, values.type.count)
+    if dtype == "float16":
+        return builder.fpext(values, floats)
+    if dtype == "bfloat16":
+        return builder.bitcast(builder.shl(builder.zext(values, integers), _constant(integers, 16)), floats)
+    return values if dtype == "float32" else builder.uitofp(values, floats)
+
+
+def _from_floats(builder: Any, values: Any, dtype: str) -> Any:
+    stored = ir.VectorType(_ELEMENTS[dtype], values.type.count)
+    if dtype == "float16":
+        return builder.fptrunc(values, stored)
+    if dtype == "bfloat16":
+        return builder.trunc(_to_bfloat16_bits(builder, values), stored)
+    return values if dtype == "float32" else builder.trunc(_to_integers(builder, values, np.iinfo(dtype).max), stored)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(lanes))(list(lanes)))
 
 
 def _to_integers(builder: Any, values: Any, highest: int) -> Any:

@@ -5,7 +5,7 @@ import torch
 
 from readers.augment.inputs import TORCH_DTYPES, Inputs, PackInputs
 from readers.augment.kernels.batch.pixels import Pixels, device_dtype, slack
-from readers.format.buffers import Records, address_of, offsets_of
+from readers.format.buffers import Records, offsets_of
 from readers.format.codecs.raw import RawCodec
 from readers.format.index import Array
 from readers.format.mapped import MappedRecords
@@ -58,18 +58,14 @@ class RamCache(_Cache):
     def inputs(self, samples: Array) -> Inputs:
         slots, stored = self._samples.searchsorted(samples), super().inputs(samples)
         starts, ends = (self._offsets[edges] * self._codec.dtype.itemsize for edges in (slots, slots + 1))
+        cached = Inputs.in_memory(self._codec, stored.layout.shapes, self._memory, starts)
 
         def fetch(run: slice) -> Records:
             # Two threads may fill one slot at once, which is harmless: they write the same bytes.
             for i in (np.flatnonzero(~self._filled[slots[run]]) + run.start).tolist():
                 stored.decode_into(slice(i, i + 1), self._memory[starts[i] : ends[i]])
                 self._filled[slots[i]] = True
-            bounds = starts[run], ends[run]
-            return Records(
-                address_of(self._memory) + starts[run],
-                ends[run] - starts[run],
-                lambda: [self._memory[start:end] for start, end in zip(*bounds, strict=True)],
-            )
+            return cached.fetch(run)
 
         return Inputs(self._codec, stored.layout.shapes, fetch)
 

@@ -1,6 +1,7 @@
 """A batch's parts to one batch, and batches to their device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,9 @@ class Part(NamedTuple):
 
 def collate_parts(parts: Sequence[Part], collate_fn: Callable[[list[Any]], Any] | None, threads: Threads) -> Any:
     """Returns what `default_collate` would, with the images channels-last, and targets with boxes as a list."""
+    if not collate_fn and (views := _views_of(parts)):
+        batches = [collate_parts(view, None, threads) for view in views]
+        return [[images for images, _ in batches], batches[0][1]]
     order = np.argsort(np.concatenate([part.positions for part in parts])) if len(parts) > 1 else None
     stacks = [None if collate_fn else part.stacked() for part in parts]
     if all(s is not None and _kind(s[0]) == _kind(stacks[0][0]) for s in stacks):  # type: ignore[index]
@@ -57,6 +61,18 @@ def collate_parts(parts: Sequence[Part], collate_fn: Callable[[list[Any]], Any] 
     if not (others and stay_apart(images, others[0])):
         images = _stack_images(images, lambda i: samples[i][1].name(samples[i][2]), threads)
     return [images, *map(collate_targets, others)]
+
+
+def _views_of(parts: Sequence[Part]) -> list[list[Part]]:
+    """Returns the parts of each view, if all parts have the same number of views."""
+    views = [list(_split_views(part)) for part in parts]
+    return list(map(list, zip(*views, strict=True))) if len(set(map(len, views))) == 1 else []
+
+
+def _split_views(part: Part) -> Iterator[Part]:
+    if isinstance(samples := part.samples, Samples):
+        for view in samples.views:
+            yield part._replace(samples=replace(view, targets=samples.targets))
 
 
 def _kind(image: torch.Tensor) -> tuple[torch.Size, torch.dtype]:

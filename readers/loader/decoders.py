@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from readers.augment.inputs import Inputs
+from readers.augment.inputs import DeviceInputs, Inputs
 from readers.augment.kernels.batch.pixels import Pixels, device_dtype, slack
 from readers.decode import torchvision_reads
 from readers.format.buffers import offsets_of
@@ -19,6 +19,8 @@ class Decoders:
     cuda: Cuda | None
 
     def decode(self, inputs: Inputs) -> Pixels:
+        if isinstance(inputs, DeviceInputs):
+            return inputs.pixels
         shapes, _, channels = inputs.layout
         if self.cuda and torchvision_reads(inputs.codec):
             with self.cuda.nvjpeg_turn() as is_nvjpegs:

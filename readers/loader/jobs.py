@@ -26,17 +26,23 @@ class Job:
     def merged(self) -> Batch:
         return Batch(_indices(self.batches), np.concatenate([batch.keys for batch in self.batches]))
 
-    def split(self, made: Any) -> Iterator[tuple[Array, Any]]:
-        """Each batch's indices and its part of `made`, which is a list of tensors if several were merged."""
+    def split(self, made: Any) -> Iterator[tuple[Batch, Any]]:
+        """Each batch and its part of `made`, which is a list of tensors if several were merged."""
         sizes = [len(batch.indices) for batch in self.batches]
         parts = map(list, zip(*(tensor.split(sizes) for tensor in made), strict=True)) if len(sizes) > 1 else [made]
-        return zip((batch.indices for batch in self.batches), parts, strict=True)
+        return zip(self.batches, parts, strict=True)
 
 
 def samples_to_merge(flat: FlatDataset, plans: dict[int, Plan], cache: str | None, max_pixels: int) -> int:
     """Where a batch costs less than the Python that steers it, this many samples are made at once."""
     dataset = flat.datasets[0]
-    if len(flat.datasets) > 1 or not (plans and plans[0].is_fused) or dataset.target_transform or not len(flat.index):
+    if (
+        len(flat.datasets) > 1
+        or not (plans and plans[0].is_fused)
+        or plans[0].views
+        or dataset.target_transform
+        or not len(flat.index)
+    ):
         return 0
     recipe, fields, segment = dataset.pack.header.recipe, dataset.pack.header.fields, plans[0].first
     if len(fields) > 1 or (fields and fields[0].kind in ("text", "boxes")):  # such targets are no tensor to split

@@ -12,13 +12,14 @@ import torch
 import torch.distributed as dist
 
 from readers.format.files import RunningChecksum
-from readers.format.index import Array
 from readers.loader.description import DatasetDescription
+from readers.loader.generators import seeded
 from readers.loader.order import Batch, Order, distributed
 from readers.loader.passes import Pass, Passes
 from readers.loader.pipeline import Pipeline
 from readers.loader.position import OPTIONAL_KEYS, Position, from_state, next_epoch, to_state
 from readers.loader.seeds import broadcast_seed, seed_from_store, seed_key
+from readers.loader.worker_choice import WorkerChoice
 from readers.machine import usable_cores
 
 # More threads mostly wait for the GIL, and keep it from those that launch a GPU's kernels.
@@ -27,7 +28,6 @@ _MAX_THREADS, _MAX_THREADS_BESIDE_GPU = 16, 10
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "device", "threads")
 
 _MEANINGLESS = {
-    "num_workers": "it uses threads, one per usable core. Remove it, or pass threads=",
     "pin_memory": "it pins memory itself. Remove it, and pass device='cuda'",
     "pin_memory_device": "it pins memory itself. Pass device= instead",
     "prefetch_factor": "it sets its own prefetching. Remove it",
@@ -37,7 +37,7 @@ _MEANINGLESS = {
     "in_order": "batches always come in order. Remove it",
     **dict.fromkeys(
         ("persistent_workers", "worker_init_fn", "multiprocessing_context", "timeout"),
-        "it has no worker processes. Remove it",
+        "it manages its own workers. Remove it",
     ),
 }
 
@@ -45,7 +45,7 @@ _MEANINGLESS = {
 class Loader:
     """Yields what `DataLoader` would for the same dataset, on `device`, with the images channels-last.
 
-    It uses threads, not processes, and fuses common torchvision transforms; `repr(loader)` shows which.
+    It fuses common transforms and runs them on threads; `repr(loader)` shows which. Others may get worker processes.
     Each pass has a new order and new augmentation. docs/loader.md describes every option.
     """
 
@@ -66,6 +66,8 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         pad_ranks: bool = True,
+        num_workers: int | None = None,
+        batch_transform: Callable[[Any, Any], Any] | None = None,
         **others: Any,
     ) -> None:
         for name in others:
@@ -73,6 +75,12 @@ class Loader:
                 f"Loader has no option {name}" + (f": {_MEANINGLESS[name]}." if name in _MEANINGLESS else ".")
             )
         _check_options(dataset, dtype, cache, batch_size=batch_size, threads=threads, world_size=world_size)
+        if num_workers is not None and not (isinstance(num_workers, Integral) and num_workers >= 0):
+            raise ValueError(f"num_workers must be 0 or a positive integer, not {num_workers!r}.")
+        if not (batch_transform is None or callable(batch_transform)):
+            raise TypeError(
+                "batch_transform must be a function of (images, targets), such as v2.MixUp(num_classes=...)."
+            )
         if sampler is not None and shuffle:
             raise ValueError("Give either sampler= or shuffle=True, not both: the sampler decides the order.")
         if sampler is not None and (world_size or 1) > 1:
@@ -80,7 +88,9 @@ class Loader:
         self.dataset, self.batch_size, self.sampler, self.drop_last = dataset, batch_size, sampler, drop_last
         self.batch_sampler = None  # Lightning reads it from any loader that has `sampler`
         self.device = _resolved(torch.device("cpu" if device is None else device))
-        self.threads = threads or _default_threads(self.device)
+        self.threads = threads or num_workers or _default_threads(self.device)
+        self.batch_transform = batch_transform
+        self._num_workers = 0 if cache or (threads and num_workers is None) else num_workers
         self._order = Order(
             dataset=dataset,
             batch_size=batch_size,
@@ -123,10 +133,12 @@ class Loader:
         try:
             order, seen = self._order.batches(self.seed, running.position), RunningChecksum()
             running.position = self._skip_to(running.position, order, seen)
-            for indices, batch in self._make_batches(order):
-                seen.update(indices.tobytes())
+            for batch, made in self._make_batches(order):
+                if self.batch_transform is not None:
+                    made = self._transform_batch(self.batch_transform, made, batch.seed)
+                seen.update(batch.indices.tobytes())
                 passes.advance(running, seen.hexdigest())
-                yield batch
+                yield made
             following = next_epoch(running.position)
             passes.finish(replace(following, rank=running.position.rank, generator=self._generator_state()))
         finally:
@@ -176,11 +188,23 @@ class Loader:
                 dtype=self._dtype,
                 threads=self.threads,
                 cache=self._cache,
+                workers=WorkerChoice(
+                    num_workers=self._num_workers,
+                    threads=self.threads,
+                    batch_size=self.batch_size,
+                    epoch_samples=len(self.sampler if isinstance(self.sampler, Sized) else self.dataset),
+                ),
             )
 
     @torch.inference_mode(False)
-    def _make_batches(self, order: Iterator[Batch]) -> Iterator[tuple[Array, Any]]:
+    def _make_batches(self, order: Iterator[Batch]) -> Iterator[tuple[Batch, Any]]:
         yield from self._pipeline.run(order)
+
+    def _transform_batch(self, transform: Callable[[Any, Any], Any], made: Any, seed: int) -> Any:
+        if type(made) not in (list, tuple) or len(made) != 2:
+            raise TypeError("batch_transform is given (images, targets), but the batch is not such a pair.")
+        with seeded(seed ^ 1, self.device):  # apart from the draws of a worker process
+            return transform(*made)
 
     def _begin_pass(self) -> Pass:
         """Starts a pass, and brings the sampler to where that pass begins."""

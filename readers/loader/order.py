@@ -27,6 +27,11 @@ class Batch:
     indices: Array
     keys: Array  # for its random augmentation
 
+    @property
+    def seed(self) -> int:
+        """For users' code that works on this batch."""
+        return int(self.keys.view(np.uint64).sum())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Order:

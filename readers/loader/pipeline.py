@@ -1,7 +1,10 @@
 """Indices to finished batches: fetch, run each dataset's plan, collate and deliver."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,8 +28,11 @@ from readers.loader.description import DatasetDescription, describe_steps
 from readers.loader.flat import FlatDataset, flatten, has_plan
 from readers.loader.jobs import Job, jobs_of, samples_to_merge
 from readers.loader.order import Batch
+from readers.loader.processes import WorkerError, in_processes
 from readers.loader.threads import Threads
+from readers.loader.worker_choice import WorkerChoice
 from readers.machine import usable_memory_bytes
+from readers.targets import stored_corners
 
 # Batch kernels need about this much scratch memory for each pixel that they work on.
 _SCRATCH_BYTES_PER_PIXEL = 16
@@ -46,8 +52,9 @@ class Pipeline:
         dtype: torch.dtype | None,
         threads: int,
         cache: str | None,
+        workers: WorkerChoice,
     ) -> None:
-        self._dataset = dataset
+        self._dataset, self._workers = dataset, workers
         self._collate_fn, self._device, self._dtype, self._threads = collate_fn, device, dtype, threads
         self._cuda = Cuda(device, threads) if device.type == "cuda" else None
         self._has_batch_kernels = on_device.uses_batch_kernels(device)
@@ -56,44 +63,74 @@ class Pipeline:
         self._max_pixels = _MAX_PIXELS
         self._open(flatten(dataset))
 
-    def run(self, batches: Iterable[Batch]) -> Iterator[tuple[Array, Any]]:
-        """Yields each batch's indices, and the batch."""
+    def run(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Any]]:
+        """Yields each batch, and what was made of it."""
         if not (flat := flatten(self._dataset)).same_as(self._flat):  # users edit a Subset's indices between epochs
             self._open(flat)
         plans = self._plans()  # and they change transforms
-        with Threads(self._threads, self._buffers) as threads:
-
-            def make(job: Job) -> Any:
-                for number, _, samples in self._flat.groups(job.coming):
-                    if number in self._readers:
-                        self._readers[number].prefetch(samples)
-                return deliver(self._make_batch(job.merged, plans, threads), self._device, self._dtype)
-
-            def run(job: Job) -> tuple[Job, Any]:
-                return job, self._cuda.make(lambda: make(job)) if self._cuda else make(job)
-
-            merged = 0 if self._collate_fn else samples_to_merge(self._flat, plans, self._cache, self._max_pixels)
-            for job, made in threads.ahead(run, jobs_of(batches, merged)):
+        merged = 0 if self._collate_fn else samples_to_merge(self._flat, plans, self._cache, self._max_pixels)
+        jobs = jobs_of(batches, merged)
+        workers = self._workers.processes(self._flat, plans)
+        with closing(self._in_processes(jobs, plans, workers) if workers else self._in_threads(jobs, plans)) as results:
+            for job, made in results:
                 yield from job.split(self._cuda.hand_over(*made) if self._cuda else made)
 
     def describe(self) -> list[DatasetDescription]:
         plans, described = self._plans(), []
-        ends_on_device = self._ends_on_device(plans)
+        processes = self._workers.processes(self._flat, plans)
+        workers = f"{processes} worker process{'es' if processes > 1 else ''}" if processes else "CPU threads"
+        ends_on_device = self._ends_on_device(plans) and not processes
         for number, dataset in enumerate(self._flat.datasets):
             if number not in plans:
-                described.append(DatasetDescription(name=type(dataset).__name__, decoders=None))
+                described.append(DatasetDescription(name=type(dataset).__name__, decoders=None, workers=workers))
                 continue
-            decoders = "CPU threads"
-            starts_on_device = ends_on_device and plans[number].is_fused and self._cache != "ram"
+            decoders, plan = workers, plans[number]
+            starts_on_device = ends_on_device and plan.is_fused and self._cache != "ram"
             if self._cuda and starts_on_device and torchvision_reads(dataset.pack.codec):
                 decoders = self._cuda.decoders
-            steps = describe_steps(dataset, str(self._device) if ends_on_device else "cpu")
+            costs = None if plan.is_fused else self._workers.costs(self._flat, number, plan)
             described.append(
                 DatasetDescription(
-                    name=repr(dataset), decoders=decoders, cache=self._cache, steps=steps, is_spatial=dataset.is_spatial
+                    name=repr(dataset),
+                    decoders=decoders,
+                    workers=workers,
+                    cache=self._cache,
+                    steps=tuple(describe_steps(plan, str(self._device) if ends_on_device else "cpu", costs)),
+                    is_spatial=dataset.is_spatial,
+                    seconds=costs.seconds if costs else 0,
                 )
             )
         return described
+
+    def make(self, job: Job, threads: Threads, plans: dict[int, Plan] | None = None) -> Any:
+        """Returns a job's batch on the device."""
+        for number, _, samples in self._flat.groups(job.coming):
+            if number in self._readers:
+                self._readers[number].prefetch(samples)
+        made = self._make_batch(job.merged, self._plans() if plans is None else plans, threads)
+        return deliver(made, self._device, self._dtype)
+
+    def _in_threads(self, jobs: Iterable[Job], plans: dict[int, Plan]) -> Generator[tuple[Job, Any]]:
+        with Threads(self._threads, self._buffers) as threads:
+            yield from threads.ahead(lambda job: (job, self._queue(partial(self.make, job, threads, plans))), jobs)
+
+    def _in_processes(self, jobs: Iterator[Job], plans: dict[int, Plan], workers: int) -> Generator[tuple[Job, Any]]:
+        is_unasked = self._workers.num_workers is None
+        worker = _Worker(self._dataset, self._collate_fn, self._dtype)
+        try:
+            for job, made in in_processes(worker, jobs, workers, unasked=is_unasked, pin=self._cuda is not None):
+                yield job, self._queue(partial(deliver, made, self._device, self._dtype))
+            return
+        except WorkerError as failure:
+            if not is_unasked:
+                raise failure.error from None
+            unanswered = failure.unanswered
+        # Some steps fail only in a forked process, as those that use a GPU do. Any other failure comes again here.
+        self._workers.num_workers = 0
+        yield from self._in_threads(chain(unanswered, jobs), plans)
+
+    def _queue(self, make_batch: Callable[[], Any]) -> Any:
+        return self._cuda.make(make_batch) if self._cuda else make_batch()
 
     def _make_batch(self, batch: Batch, plans: dict[int, Plan], threads: Threads) -> Any:
         parts = []
@@ -103,7 +140,7 @@ class Pipeline:
                 samples = self._run_plan(number, plans, indices, batch.keys[positions], threads)
                 parts.append(Part(positions, samples, partial(_path_of, dataset, indices)))
             else:
-                whole = threads.each(lambda i: dataset[indices.item(i)], len(indices))  # noqa: B023
+                whole = threads.each_call(lambda i: dataset[indices.item(i)], len(indices))  # noqa: B023
                 parts.append(Part(positions, whole, partial(_index_of, batch.indices[positions])))
         return collate_parts(parts, self._collate_fn, threads)
 
@@ -125,11 +162,12 @@ class Pipeline:
             keys=lambda: keys,
             call=dataset.run,
             workers=threads,
+            read_boxes=partial(stored_corners, dataset.pack, samples),
             dtype=None if self._collate_fn else self._dtype,
             run_on_device=run_on_device if self._ends_on_device(plans) else None,
         )
         is_whole_batch = len(self._flat.datasets) == 1 and not self._collate_fn
-        stack = is_whole_batch and plan.is_fused and not plan.first.target_steps
+        stack = is_whole_batch and plan.is_fused and plan.first.keeps_masks
         made = execution.from_inputs(stored, partial(dataset.read_targets, samples, threads, stack=stack))
         made.targets = dataset.finish_targets(made.targets)
         return made
@@ -143,14 +181,20 @@ class Pipeline:
     def _plans(self) -> dict[int, Plan]:
         """Returns the plans by their datasets' numbers, and refuses those that the options cannot serve."""
         plans = {n: dataset.plan() for n, dataset in enumerate(self._flat.datasets) if has_plan(dataset)}
-        for number, plan in plans.items():
+        for plan in plans.values():
             if self._cache == "device" and (self._collate_fn or not plan.is_fused):
-                called = [step.name for step in describe_steps(self._flat.datasets[number], "cpu") if not step.is_fused]
+                called = [step.name for step in describe_steps(plan, "cpu") if not step.is_fused]
                 raise ValueError(
                     f"cache='device' keeps pixels on the GPU, but {called[-1] if called else 'collate_fn'} runs on the "
                     "CPU. Use cache='ram'."
                 )
-            if self._dtype and plan.is_fused and not self._collate_fn and not plan.first.after.dtype.is_floating_point:
+            results = [each.first.after for each in plan.view_plans(plan.first.after) or [plan]]
+            if (
+                self._dtype
+                and plan.is_fused
+                and not self._collate_fn
+                and not any(r.dtype.is_floating_point for r in results)
+            ):
                 raise needs_floats(self._dtype)
         return plans
 
@@ -182,6 +226,26 @@ class Pipeline:
             self._max_pixels = max(_MAX_PIXELS, (free - needed) // 6 // _SCRATCH_BYTES_PER_PIXEL)
         for reader in self._readers.values():
             reader.allocate(self._device)
+
+
+@dataclass
+class _Worker:
+    """Makes batches in a worker process, on the CPU and on that process's one thread."""
+
+    dataset: Any
+    collate_fn: Callable[[list[Any]], Any] | None
+    dtype: torch.dtype | None
+
+    def __call__(self, job: Job) -> Any:
+        pipeline, threads = self._opened
+        return pipeline.make(job, threads)
+
+    @cached_property
+    def _opened(self) -> tuple[Pipeline, Threads]:
+        options: dict[str, Any] = {"collate_fn": self.collate_fn, "dtype": self.dtype, "threads": 1, "cache": None}
+        return Pipeline(self.dataset, device=torch.device("cpu"), workers=WorkerChoice(), **options), Threads(
+            1, Buffers(pinned=False)
+        )
 
 
 def _path_of(dataset: Any, samples: Array, i: int) -> str:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 
 from readers.loader.buffers import Buffers
+from readers.loader.generators import drawing
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -77,7 +78,7 @@ class Threads:
         return list(self._pools[1].map(work, parts)) if len(parts) > 1 else [work(part) for part in parts]
 
     def each(self, work: Callable[[int], Result], count: int) -> list[Result]:
-        """For users' code, which may be slow: it stops between two samples when the pass ends."""
+        """For work that may be slow: it stops between two samples when the pass ends."""
 
         def unless_stopped(i: int) -> Result:
             if self._stopped:
@@ -86,3 +87,7 @@ class Threads:
 
         parts = self.share(lambda part: [unless_stopped(i) for i in range(count)[part]], count)
         return [result for part in parts for result in part]
+
+    def each_call(self, work: Callable[[int], Result], count: int) -> list[Result]:
+        """For users' code, which may draw from the global generators."""
+        return self.each(drawing()(work), count)

@@ -25,7 +25,7 @@ def scale_shift(
         return None
     scales, shifts = (tuple(values.expand(state.channels).tolist()) for values in per_channel)
     after = replace(_as_tensor(state), dtype=dtype, is_unit_range=is_unit_range)
-    return Op(after, lambda program, rng: program.scale_shift(scales, shifts, dtype))
+    return Op(after, lambda program, rng: program.scale_shift(scales, shifts, dtype), is_for_whole_batch=True)
 
 
 def _as_tensor(state: ImageState) -> ImageState:
@@ -47,7 +47,11 @@ def _to_pure_tensor(step: Any, state: ImageState) -> Op:
     return _on_targets(Op(state if state.is_pil else replace(state, container=torch.Tensor)))
 
 
-def _to_tensor(step: Any, state: ImageState) -> Op | None:
+def pil_to_tensor(step: Any, state: ImageState) -> Op:
+    return Op(_as_tensor(state))
+
+
+def to_tensor(step: Any, state: ImageState) -> Op | None:
     if state.dtype.is_floating_point:
         return Op(state)
     return scale_shift(state, torch.get_default_dtype(), 1 / state.white, is_unit_range=True)
@@ -67,7 +71,15 @@ def _to_dtype(step: Any, state: ImageState) -> Op | None:
         op = scale_shift(state, dtype, 1 / state.white, is_unit_range=True)
     else:
         op = scale_shift(state, dtype, is_unit_range=state.is_unit_range)
-    return _on_targets(op) if op and by_type else op
+    return _on_targets(op) if op and by_type and not _keeps_targets(step.dtype, state) else op
+
+
+def _keeps_targets(dtypes: dict[Any, Any], state: ImageState) -> bool:
+    """Whether a `ToDtype` names only the dtypes that stored masks and boxes have anyway."""
+    if state.targets is not Targets.STORED or "others" not in dtypes or for_type(dtypes, torch.Tensor):
+        return False
+    own = {tv_tensors.Mask: torch.int64, tv_tensors.BoundingBoxes: torch.float32}
+    return all(for_type(dtypes, kind) in (None, dtype) for kind, dtype in own.items())
 
 
 def _normalize(step: Any, state: ImageState) -> Op | None:
@@ -86,23 +98,29 @@ def _pack_normalize(step: PackNormalize, state: ImageState) -> Op | None:
     return scale_shift(state, torch.float32, 1 / (std * state.white), -mean / std)
 
 
-def _boxes_only(step: Any, state: ImageState) -> Op | None:
+def boxes_only(step: Any, state: ImageState) -> Op | None:
     return None if state.targets is Targets.NONE else _on_targets(Op(state))
+
+
+def _convert_boxes(step: Any, state: ImageState) -> Op | None:
+    is_unchanged = state.targets is Targets.STORED and getattr(step.format, "value", step.format) == "XYXY"
+    return Op(state) if is_unchanged else boxes_only(step, state)
 
 
 def _on_targets(op: Op) -> Op:
     if op.after.targets is Targets.NONE:
         return op
-    return Op(replace(op.after, targets=Targets.MADE), op.draw, changes_targets=True)
+    return replace(op, after=replace(op.after, targets=Targets.MADE), changes_targets=True)
 
 
 OPS: dict[type, OpMaker] = {
     **dict.fromkeys((AsPil, v1.ToPILImage, v2.ToPILImage), _to_pil),
-    **dict.fromkeys((v1.PILToTensor, v2.PILToTensor), lambda step, state: Op(_as_tensor(state))),
-    **dict.fromkeys((v1.ToTensor, v2.ToTensor), _to_tensor),
+    **dict.fromkeys((v1.PILToTensor, v2.PILToTensor), pil_to_tensor),
+    **dict.fromkeys((v1.ToTensor, v2.ToTensor), to_tensor),
     **dict.fromkeys((v2.ToDtype, v1.ConvertImageDtype, v2.ConvertImageDtype), _to_dtype),
     **dict.fromkeys((v1.Normalize, v2.Normalize), _normalize),
-    **dict.fromkeys((v2.SanitizeBoundingBoxes, v2.ClampBoundingBoxes, v2.ConvertBoundingBoxFormat), _boxes_only),
+    v2.ClampBoundingBoxes: boxes_only,
+    v2.ConvertBoundingBoxFormat: _convert_boxes,
     v2.ToImage: _to_image,
     v2.ToPureTensor: _to_pure_tensor,
     PackNormalize: _pack_normalize,

@@ -1,7 +1,6 @@
 """torchvision's crops, resizes and flips, with its distributions and its rounding."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from readers.augment.ops.op import Draw, ImageState, Op, OpMaker, Targets
+from readers.augment.ops.op import Draw, ImageState, Op, OpMaker, Targets, as_returned_by
 from readers.augment.primitives import Padding
 from readers.augment.program import Program
 from readers.augment.rng import SampleRng
@@ -29,13 +28,12 @@ def geometric_op(step: Any, state: ImageState, draw: Draw, fixes_shape: bool | N
     """Masks and boxes can follow only until they are the user's objects."""
     if state.targets is Targets.MADE:
         return None
-    if is_v1(step) and state.container is tv_tensors.Image:
-        state = replace(state, container=torch.Tensor)
-    return Op(state, draw, fixes_shape=fixes_shape)
+    return Op(as_returned_by(step, state), draw, fixes_shape=fixes_shape)
 
 
-def interpolation_of(step: Any) -> str:
-    name = getattr(step.interpolation, "value", step.interpolation)
+def filter_name(interpolation: Any) -> str:
+    """Takes an `InterpolationMode`, its name, or one of Pillow's constants."""
+    name = getattr(interpolation, "value", interpolation)
     return _PILLOW_FILTERS.get(name, name)
 
 
@@ -46,10 +44,10 @@ def padding_of(fill: Any, mode: str, state: ImageState) -> Padding | None:
     image_fill, mask_fill = (np.ravel(for_type(fill, kind) or 0) for kind in (state.dispatch_type, tv_tensors.Mask))
     if len(image_fill) not in (1, state.channels) or (mode != "constant" and state.has_boxes):
         return None
-    if len(mask_fill) > 1 and state.targets is not Targets.NONE:
+    if (len(mask_fill) > 1 and state.has_masks) or not state.holds(image_fill):
         return None
-    if state.dtype == torch.uint16:  # which torchvision's transforms get as floats from 0 to 1
-        image_fill = np.rint(image_fill.clip(0, 1) * state.white)
+    if state.dtype == torch.uint16:
+        image_fill = np.rint(image_fill.clip(0, 1) * state.value_scale)
     return Padding(mode, tuple(image_fill.tolist()), int(mask_fill[0]))
 
 
@@ -77,7 +75,7 @@ def _random_crop(step: Any, state: ImageState) -> Op | None:
 
     def draw(program: Program, rng: SampleRng) -> None:
         spare = program.shapes + np.array([top + bottom, left + right]) - step.size
-        lacking = np.maximum(-spare, 0)
+        lacking = program.where_active(np.maximum(-spare, 0), 0)
         if not step.pad_if_needed and lacking.any():
             shape = "x".join(map(str, program.shapes[lacking.any(1)][0]))
             raise ValueError(f"{step} is larger than a sample of {shape}. Resize first, or pass pad_if_needed=True.")
@@ -86,23 +84,35 @@ def _random_crop(step: Any, state: ImageState) -> Op | None:
     return geometric_op(step, state, draw, fixes_shape=True)
 
 
-def resizing_filter(step: Any, state: ImageState) -> str | None:
-    """Returns None unless the resize is antialiased, as it always is for a PIL image."""
-    name = interpolation_of(step)
-    return name if name in FILTERS and (step.antialias or state.is_pil) else None
-
-
-def _resize(step: Any, state: ImageState) -> Op | None:
-    filter = resizing_filter(step, state)
-    if filter is None:
+def _pad(step: Any, state: ImageState) -> Op | None:
+    padding = padding_of(step.fill, step.padding_mode, state)
+    left, top, right, bottom = margins = np.resize(step.padding, 4)
+    if padding is None or margins.dtype.kind != "i" or margins.min() < 0:
         return None
 
     def draw(program: Program, rng: SampleRng) -> None:
-        size = _resized(step, program.shapes)
+        program.crop(np.array([-top, -left]), program.shapes + np.array([top + bottom, left + right]), padding)
+
+    return geometric_op(step, state, draw)
+
+
+def resizing_filter(step: Any, state: ImageState) -> int | None:
+    """Returns the filter's radius, or None unless the resize is antialiased, as it always is for a PIL image."""
+    name = filter_name(step.interpolation)
+    return FILTERS.get(name) if step.antialias or state.is_pil else None
+
+
+def _resize(step: Any, state: ImageState) -> Op | None:
+    radius = resizing_filter(step, state)
+    if radius is None:
+        return None
+
+    def draw(program: Program, rng: SampleRng) -> None:
+        size = program.where_active(_resized(step, program.shapes), program.shapes)
         if size.min() < 1:
             shape = "x".join(map(str, program.shapes[size.min(-1).argmin()]))
             raise ValueError(f"{step} leaves no pixels of a sample of {shape}.")
-        program.resize(size, filter)
+        program.resize(size, radius)
 
     return geometric_op(step, state, draw, np.size(step.size) == 2 or None)
 
@@ -119,13 +129,13 @@ def _resized(step: Any, shapes: Array) -> Array:
 
 
 def _random_resized_crop(step: Any, state: ImageState) -> Op | None:
-    filter = resizing_filter(step, state)
-    if filter is None:
+    radius = resizing_filter(step, state)
+    if radius is None:
         return None
 
     def draw(program: Program, rng: SampleRng) -> None:
         program.crop(*random_windows(program.shapes, step.scale, step.ratio, rng))
-        program.resize(np.array(step.size), filter)
+        program.resize(np.array(step.size), radius)
 
     return geometric_op(step, state, draw, fixes_shape=True)
 
@@ -162,6 +172,7 @@ OPS: dict[type, OpMaker] = {
     **dict.fromkeys((v1.RandomVerticalFlip, v2.RandomVerticalFlip), partial(_flip, _VERTICAL)),
     **dict.fromkeys((v1.CenterCrop, v2.CenterCrop), _center_crop),
     **dict.fromkeys((v1.RandomCrop, v2.RandomCrop), _random_crop),
+    **dict.fromkeys((v1.Pad, v2.Pad), _pad),
     **dict.fromkeys((v1.Resize, v2.Resize), _resize),
     **dict.fromkeys((v1.RandomResizedCrop, v2.RandomResizedCrop), _random_resized_crop),
 }

@@ -1,7 +1,7 @@
 """An op is one transform's parameter draws, and its meaning in terms of the primitives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -9,8 +9,11 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
+from readers.augment.primitives import white_of
 from readers.augment.program import Program
 from readers.augment.rng import SampleRng
+from readers.format.index import Array
+from readers.transforms import is_v1
 
 
 class Targets(Enum):
@@ -31,10 +34,20 @@ class ImageState:
     is_unit_range: bool = False  # whether it is known to be floats on a scale of 0 to 1
     targets: Targets = Targets.NONE
     has_boxes: bool = False
+    has_masks: bool = False
 
     @property
     def white(self) -> float:
-        return 1 if self.dtype.is_floating_point else torch.iinfo(self.dtype).max
+        return white_of(self.dtype)
+
+    @property
+    def value_scale(self) -> float:
+        """What a transform's fills and thresholds are multiplied by. torchvision gets uint16 as floats from 0 to 1."""
+        return self.white if self.dtype == torch.uint16 else 1
+
+    def holds(self, values: Array) -> bool:
+        """Whether filling with the values keeps `is_unit_range` true, if it is."""
+        return not self.is_unit_range or bool(((values >= 0) & (values <= 1)).all())
 
     @property
     def is_pil(self) -> bool:
@@ -56,7 +69,23 @@ class Op:
     draw: Draw | None = None  # None if no pixel changes
     changes_targets: bool = False  # whether the transform itself must still be called on masks and boxes
     fixes_shape: bool | None = None  # True if all results have one shape, and False if theirs is random
+    is_for_whole_batch: bool = False  # if `Program.only` cannot keep it from a sample
 
 
 # Takes a transform and what it would be given. Returns None unless the op has the same result.
 OpMaker = Callable[[Any, ImageState], Op | None]
+
+
+def sometimes(probability: float, draw: Draw) -> Draw:
+    """Returns a draw that applies to each sample with that probability."""
+
+    def draw_for_some(program: Program, rng: SampleRng) -> None:
+        with program.only(rng.uniform(1)[:, 0] < probability):
+            draw(program, rng)
+
+    return draw_for_some
+
+
+def as_returned_by(step: Any, state: ImageState) -> ImageState:
+    """A v1 transform returns a plain tensor for a `tv_tensors.Image`."""
+    return replace(state, container=torch.Tensor) if is_v1(step) and state.container is tv_tensors.Image else state

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from readers.augment import folding
+from readers.augment.kernels.batch.edits import run_edits
 from readers.augment.kernels.batch.geometry import run_stage
 from readers.augment.kernels.batch.pixels import Pixels, as_floats, upload
-from readers.augment.primitives import Layout, Pass, ScaleShift, Stage
+from readers.augment.primitives import Edits, FirstChannel, Layout, Pass, ScaleShift, Stage
 
 
 def run_passes(pixels: Pixels, first: Layout, passes: Sequence[Pass]) -> torch.Tensor:
@@ -47,4 +48,6 @@ def _scale_shift(images: torch.Tensor, primitive: ScaleShift, before: Layout, af
 KERNELS: dict[type, Callable[[torch.Tensor, Any, Layout, Layout], torch.Tensor]] = {
     Stage: _stage,
     ScaleShift: _scale_shift,
+    Edits: run_edits,
+    FirstChannel: lambda images, primitive, before, after: images[..., :1].repeat(1, 1, 1, after.channels),
 }

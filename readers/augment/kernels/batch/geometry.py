@@ -15,7 +15,16 @@ from readers.format.recipe import FILTERS
 
 def run_stage(pixels: Pixels, stage: Stage, before: Layout) -> torch.Tensor:
     """Returns [B, H, W, C] at the stage's greatest size. Resized integers come as floats, not yet rounded."""
-    return _resize(pixels, stage, before.dtype) if stage.filter else _crop(pixels, stage)
+    return _crop(pixels, stage) if stage.radii is None else _resize(pixels, stage, before.dtype)
+
+
+def source_positions(wanted: torch.Tensor, length: torch.Tensor, mode: str) -> torch.Tensor:
+    """Returns the row or column inside the image that stands for each wanted one."""
+    if mode == "reflect":
+        wanted = length - 1 - (wanted % (2 * length - 2).clamp(min=1) - (length - 1)).abs()
+    elif mode == "symmetric":
+        wanted = torch.minimum(wanted % (2 * length), (-1 - wanted) % (2 * length))
+    return torch.minimum(wanted.clamp(min=0), length - 1)
 
 
 def _rows(pixels: Pixels, corners: Array, rows: torch.Tensor, width: int) -> torch.Tensor:
@@ -42,11 +51,7 @@ def _crop(pixels: Pixels, stage: Stage) -> torch.Tensor:
     first, step, length = upload(np.stack([*_walk(stage), stage.table[:, LENGTH].T]), device)[..., None]
     wanted = torch.addcmul(first, step, torch.arange(max(height, width), device=device))
     mode = stage.padding.mode if stage.padding else "edge"
-    if mode == "reflect":
-        wanted = length - 1 - (wanted % (2 * length - 2).clamp(min=1) - (length - 1)).abs()
-    elif mode == "symmetric":
-        wanted = torch.minimum(wanted % (2 * length), (-1 - wanted) % (2 * length))
-    inside = torch.minimum(wanted.clamp(min=0), length - 1)
+    inside = source_positions(wanted, length, mode)
     # Interleaved images are handled as one plane of single values, which keeps every copy contiguous.
     per_pixel = pixels.column_step
     plane = replace(pixels, channels=pixels.channels // per_pixel, column_step=1)
@@ -87,7 +92,7 @@ def _resize(pixels: Pixels, stage: Stage, stored: torch.dtype) -> torch.Tensor:
     for axis, size, source_size in ((1, width, source_width), (0, height, source_height)):
         images = weights[axis, :, :size, :source_size] @ images.reshape(count, -1, source_size).mT
         # Filters other than bilinear overshoot. Pillow clamps 8-bit pixels after each direction.
-        if stage.filter != "bilinear" and (stored == torch.uint8 or (stored == torch.uint16 and axis == 0)):
+        if np.max(np.asarray(stage.radii)) > 1 and (stored == torch.uint8 or (stored == torch.uint16 and axis == 0)):
             images.clamp_(0, torch.iinfo(stored).max)
     return images.view(count, height, width, pixels.channels)
 
@@ -96,23 +101,31 @@ def _weights(stage: Stage, size: int, source_size: int, device: torch.device, dt
     """[2, B, size, source_size]: each output row's and column's share of each source row and column."""
     scale = (stage.table[:, LENGTH] / stage.table[:, FULL]).T
     blur = np.maximum(scale, 1)
-    radius = FILTERS[str(stage.filter)]
-    taps = min(source_size, math.ceil(2 * radius * blur.max()))
+    radii = np.broadcast_to(np.asarray(stage.radii), blur.shape)
+    taps = min(source_size, math.ceil(2 * (radii * blur).max()))
     first, step = _walk(stage)
-    table = np.stack([(first + 0.5) * scale - 0.5, step * scale, blur, stage.table[:, LENGTH].T]).astype(np.float32)
-    first_centre, centre_step, blurs, length = upload(table, device)[..., None, None]
+    table = np.stack([(first + 0.5) * scale - 0.5, step * scale, blur, radii, stage.table[:, LENGTH].T]).astype(
+        np.float32
+    )
+    first_centre, centre_step, blurs, radius, length = upload(table, device)[..., None, None]
     centres = torch.addcmul(first_centre, centre_step, torch.arange(size, device=device)[:, None])
-    lowest = torch.add(centres, blurs, alpha=-radius).ceil_().clamp_(0, source_size - taps)
+    lowest = torch.addcmul(centres, blurs, radius, value=-1).ceil_().clamp_(0, source_size - taps)
     sources = lowest + torch.arange(taps, device=device)
-    shares = _KERNELS[str(stage.filter)]((sources - centres).div_(blurs).abs_()).mul_(sources < length)
+    distances, (usual, *others) = (sources - centres).div_(blurs).abs_(), np.unique(radii).tolist()
+    shares = _KERNELS[usual](distances)
+    for other in others:
+        shares = torch.where(radius == other, _KERNELS[other](distances), shares)
+    shares *= sources < length
     # Rows past a smaller image's end have no source, and must still come out finite.
     shares /= shares.sum(-1, keepdim=True).clamp_(min=0.1)
     weights = torch.zeros((*shares.shape[:3], source_size), dtype=dtype, device=device)
     return weights.scatter_(3, sources.long(), shares.to(dtype))
 
 
-_KERNELS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "bilinear": lambda x: (1 - x).relu_(),
-    "bicubic": lambda x: torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)),
-    "lanczos": lambda x: x.sinc() * (x / 3).sinc() * (x < 3),
+_KERNELS: dict[int, Callable[[torch.Tensor], torch.Tensor]] = {
+    FILTERS["bilinear"]: lambda x: (1 - x).relu_(),
+    FILTERS["bicubic"]: lambda x: torch.where(
+        x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
+    ),
+    FILTERS["lanczos"]: lambda x: x.sinc() * (x / 3).sinc() * (x < 3),
 }

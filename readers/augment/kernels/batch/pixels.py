@@ -41,6 +41,11 @@ class Pixels:
         flat = torch.nn.functional.pad(images.flatten(), (0, slack(shapes, channels)))
         return cls.interleaved(flat, channels, np.arange(count) * images[0].numel(), shapes)
 
+    def part(self, samples: slice) -> "Pixels":
+        """Returns some of the images, which are then no longer a batch's own."""
+        steps = self.row_step[samples], self.channel_step[samples], self.column_step
+        return Pixels(self.flat, self.channels, self.start[samples], *steps)
+
     def image(self, i: int, height: int, width: int) -> torch.Tensor:
         """Returns a [C, H, W] view."""
         steps = int(self.channel_step[i]), int(self.row_step[i]), self.column_step

@@ -9,27 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from readers.augment.folding import ROWS_TOGETHER
 from readers.augment.kernels.cpu.kernel import LIKE, Kernel
 from readers.augment.primitives import Layout, Stage
 from readers.compiled.jit import inline, kernel
 from readers.compiled.memory import advance, pointer, start_of
 from readers.compiled.vectors import LANES, convert, load, maximum, minimum, store
 from readers.format.index import Array
-from readers.format.recipe import FILTERS
 
-_ROWS = 4  # that are filtered together
 _PIXEL_LANES = 4  # a pixel's channels, and the start of the next pixel, whose result overwrites it
 
 
 def prepare_resize(stage: Stage, before: Layout, after: Layout) -> Kernel:
-    table, radius, like = stage.table, FILTERS[str(stage.filter)], LIKE[before.dtype]
-    return lambda run, sources, outputs: _resize(sources, outputs, table[run], radius, before.channels, like)
+    table, radii, like = stage.table, np.asarray(stage.radii), LIKE[before.dtype]
+    return lambda run, sources, outputs: _resize(sources, outputs, table[run], radii[run], before.channels, like)
 
 
 @kernel
-def _resize(sources: Array, outputs: Array, stages: Array, radius: int, channels: int, like: Array) -> None:
+def _resize(sources: Array, outputs: Array, stages: Array, radii: Array, channels: int, like: Array) -> None:
     for i in range(len(stages)):
         start, length, full, offset, out, flip = stages[i]
+        radius = radii[i]
         first_rows, row_weights = _weights(length[0], full[0], offset[0], out[0], 0, radius)
         first_columns, column_weights = _weights(length[1], full[1], offset[1], out[1], flip[1], radius)
         row_taps, column_taps = row_weights.shape[1], column_weights.shape[1]
@@ -38,18 +38,18 @@ def _resize(sources: Array, outputs: Array, stages: Array, radius: int, channels
         for x in range(out[1]):
             first_columns[x] = (first_columns[x] - left) * channels
         source = sources[i, 0] + start[0] * sources[i, 1] + (start[1] + left) * channels * like.itemsize
-        values, ring_rows = out[1] * channels, _ROWS
-        while ring_rows < row_taps + _ROWS - 1:
+        values, ring_rows = out[1] * channels, ROWS_TOGETHER
+        while ring_rows < row_taps + ROWS_TOGETHER - 1:
             ring_rows *= 2
-        floats = np.zeros((_ROWS, _padded(source_values)), np.float32)
+        floats = np.zeros((ROWS_TOGETHER, _padded(source_values)), np.float32)
         ring = np.empty((ring_rows, _padded(values)), np.float32)
         # Pillow clamps 8-bit pixels after each direction.
         lowest, highest = (0.0, 255.0) if like.itemsize == 1 else (-np.inf, np.inf)
 
-        filtered = first_rows[0] // _ROWS * _ROWS
+        filtered = first_rows[0] // ROWS_TOGETHER * ROWS_TOGETHER
         for y in range(out[0]):
             while filtered < first_rows[y] + row_taps:
-                for row in range(_ROWS):
+                for row in range(ROWS_TOGETHER):
                     address = source + min(filtered + row, length[0] - 1) * sources[i, 1]
                     convert(advance(start_of(floats), row * floats.shape[1]), pointer(address, like), source_values)
                 target = advance(start_of(ring), (filtered & (ring_rows - 1)) * ring.shape[1])
@@ -61,8 +61,8 @@ def _resize(sources: Array, outputs: Array, stages: Array, radius: int, channels
                 else:
                     _filter_rows(target, ring.shape[1], floats, first_columns, column_weights, column_taps, channels)
                     if radius > 1:
-                        _clamp(target, _ROWS * ring.shape[1], lowest, highest)
-                filtered += _ROWS
+                        _clamp(target, ROWS_TOGETHER * ring.shape[1], lowest, highest)
+                filtered += ROWS_TOGETHER
             result = pointer(outputs[i, 0] + (out[0] - 1 - y if flip[0] else y) * outputs[i, 1], like)
             _blend_rows(result, values, ring, first_rows[y], advance(start_of(row_weights), y * row_taps), row_taps)
 
