@@ -22,13 +22,19 @@ def main(options: argparse.Namespace) -> None:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported()
 
-    augment = v2.Compose([v2.RandomResizedCrop(options.crop), v2.RandomHorizontalFlip()])
-    dataset = LMDBDataset(options.pack, options.split, augment, normalize=True)
+    dataset = LMDBDataset(options.pack, options.split, normalize=True)
     if not dataset.classes:
         raise SystemExit(f"{options.pack} has no labels to train on.")
-    loader = Loader(
-        dataset, options.batch_size, shuffle=True, device=device, dtype=torch.bfloat16 if bf16 else torch.float32
-    )
+    steps, mix = [v2.RandomResizedCrop(options.crop), v2.RandomHorizontalFlip()], None
+    if options.recipe == "modern":  # after torchvision's recipe for its ResNet-50
+        if dataset.stored_normalized:
+            raise SystemExit("--recipe modern changes colours, which a float16 pack has already normalized.")
+        steps += [v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR), v2.RandomErasing(0.1)]
+        classes = len(dataset.classes)
+        mix = v2.RandomChoice([v2.MixUp(alpha=0.2, num_classes=classes), v2.CutMix(num_classes=classes)])
+    dataset.transform = v2.Compose(steps)
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    loader = Loader(dataset, options.batch_size, shuffle=True, device=device, dtype=dtype, batch_transform=mix)
 
     model = torchvision.models.get_model(options.model, num_classes=len(dataset.classes))
     model = model.to(device, memory_format=torch.channels_last)
@@ -60,6 +66,12 @@ if __name__ == "__main__":
     parser.add_argument("--split")
     parser.add_argument("--model", default="resnet18", help="any of torchvision's classifiers")
     parser.add_argument("--crop", type=int, default=224)
+    parser.add_argument(
+        "--recipe",
+        choices=["crop", "modern"],
+        default="crop",
+        help="modern adds TrivialAugmentWide, erasing, MixUp and CutMix",
+    )
     parser.add_argument("--batch-size", type=int, default=256, help="per process")
     parser.add_argument("--epochs", type=int, default=1)
     try:

@@ -32,6 +32,11 @@ def test_the_training_script_under_torchrun(packs, monkeypatch):
     assert "6 images" in output
 
 
+def test_the_training_script_with_the_modern_recipe(packs):
+    command = [sys.executable, Path(__file__).parents[1] / "scripts/train.py", packs["jpeg"], "--crop", "32"]
+    assert "12 images" in subprocess.check_output([*command, "--recipe", "modern"], text=True)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("stop", [3, 4])
 def test_lightning_gets_new_epochs_and_resumes(recipe, stop):

@@ -6,16 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import build, run
+from helpers import build, called_steps, result_of, run
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
-from torchvision.transforms import v2
 
 import readers
 from packer.tune.checks import Machine, faults
 from packer.tune.run import Trial, cheapest
-from packer.tune.settings import Job, Ours, Stock, code_for
+from packer.tune.settings import RECIPES, Job, Ours, Stock, code_for
 from readers import LMDBDataset, Loader, machine, waiting
 from readers.format.pack import Pack
 from readers.pinning import cores_for
@@ -59,6 +58,19 @@ def test_every_setting_gives_the_same_normalized_batches(packs, codec):
         lines, step = code_for(setting, job)
         exec("\n".join([*lines, "[(images, _)] = loader", step]), scope := {})
         assert torch.allclose(scope["images"].float().sum(0), expected, atol=0.05)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_each_named_recipe_is_fused(packs, recipe):
+    job = Job(pack=Pack(packs["jpeg"]), split=None, batch_size=12, crop=16, recipe=recipe, cuda=False)
+    exec("\n".join(code_for(Ours(cores=1), job)[0]), scope := {})
+    assert len(scope["augment"].transforms) == 2 + len(RECIPES[recipe]) and called_steps(scope["loader"]) == []
+    assert recipe in run("tune", "--help").output
+
+
+def test_a_recipe_is_timed_or_refused_with_its_cause(packs):
+    assert "RandAugment" in result_of("tune", packs["raw"], "--recipe", "randaugment", "--seconds", 1)["code"]
+    assert "float16" in run("tune", packs["float16"], "--recipe", "jitter").output
 
 
 def test_the_cheapest_within_noise_is_chosen():
@@ -192,7 +204,7 @@ def test_watch_passes_the_loader_through_and_knows_what_to_try(packs, monkeypatc
     for loader, advice in (
         (DataLoader(dataset, 2), "raise num_workers from 0"),
         (Loader(dataset, 2), "cache='ram'"),
-        (Loader(LMDBDataset(packs["jpeg"], transform=v2.RandomInvert(0)), 2), "per sample"),
+        (Loader(LMDBDataset(packs["jpeg"], transform=torch.clone), 2), "per sample"),
     ):
         watched = readers.watch(loader, report=None)
         assert (len(watched), watched.batch_size) == (6, 2)

@@ -149,10 +149,17 @@ def export(pack: Path, directory: Path, as_json: bool) -> None:
     help="Time with RandomResizedCrop(N) and a flip. Default: only if the samples differ in shape.",
 )
 @click.option(
+    "--recipe",
+    type=click.Choice(["crop", "jitter", "randaugment", "trivialaugment"]),
+    help="Time with this augmentation, after a random crop and a flip.",
+)
+@click.option(
     "--seconds", type=click.FloatRange(1, 3600), default=45, metavar="N", help="For all trials together. Default: 45."
 )
 @json_option
-def tune(pack: Path, split: str | None, batch_size: int, crop: int | None, seconds: float, as_json: bool) -> None:
+def tune(
+    pack: Path, split: str | None, batch_size: int, crop: int | None, recipe: str | None, seconds: float, as_json: bool
+) -> None:
     """Measure which loader settings suit this machine.
 
     Runs short trials on PACK, checks the machine, and ends with code to paste.
@@ -166,5 +173,7 @@ def tune(pack: Path, split: str | None, batch_size: int, crop: int | None, secon
         console.say(f"Tried: {trial_line(trial).strip()}", err=True)
 
     with failures_as_messages(as_json):
-        tuning = tune(Pack(pack), split=split, batch_size=batch_size, crop=crop, seconds=seconds, on_trial=show)
+        tuning = tune(
+            Pack(pack), split=split, batch_size=batch_size, crop=crop, recipe=recipe, seconds=seconds, on_trial=show
+        )
     print_result(as_json, {"ok": True, **asdict(tuning)}, tune_lines(tuning))

@@ -51,6 +51,7 @@ def tune(
     split: str | None,
     batch_size: int,
     crop: int | None,
+    recipe: str | None,
     seconds: float,
     on_trial: Callable[[Trial], None],
 ) -> Tuning:
@@ -58,11 +59,15 @@ def tune(
     split = split or next(filter(is_training, names), names[0]) or None
     if split and split.casefold() not in map(str.casefold, names):
         raise BuildError(f"{pack.root} has no split {split!r}. It has: {', '.join(names) or 'none'}.")
-    samples = pack.split(split)
+    if recipe not in (None, "crop") and pack.codec.is_normalized:
+        raise BuildError(f"--recipe {recipe} changes colours, which a float16 pack has already normalized.")
+    if recipe in ("randaugment", "trivialaugment") and pack.header.is_spatial:
+        raise BuildError(f"torchvision refuses masks and boxes in --recipe {recipe}. Try --recipe jitter.")
+    samples, crop = pack.split(split), crop or _usual_crop(pack, is_needed=recipe is not None)
     with _trials() as ask:
         facts, fast, slow = ask("facts"), ask("decoders", simd=True), ask("decoders", simd=False)
         gains = {name: slow[name] / fast[name] for name in fast if "error" not in {*fast, *slow}}
-        job = Job(pack=pack, split=split, batch_size=batch_size, crop=crop or _usual_crop(pack), cuda=facts["cuda"])
+        job = Job(pack=pack, split=split, batch_size=batch_size, crop=crop, recipe=recipe or "crop", cuda=facts["cuda"])
         machine = measure(pack, samples, facts["torch_threads"], gains)
         _warm(pack, machine)
         search = _Search(job, machine, ask, seconds, on_trial)
@@ -135,10 +140,10 @@ class _Search:
         return Trial(name=name_of(setting), setting=setting, **result)
 
 
-def _usual_crop(pack: Pack) -> int | None:
-    """224 for a short side of 256, where samples cannot be batched as they are."""
+def _usual_crop(pack: Pack, *, is_needed: bool) -> int | None:
+    """224 for a short side of 256, if it `is_needed` or samples cannot be batched as they are."""
     heights, widths = pack.records["height"], pack.records["width"]
-    if pack.header.recipe.fit != "short" and not (np.ptp(heights) or np.ptp(widths)):
+    if not (is_needed or pack.header.recipe.fit == "short" or np.ptp(heights) or np.ptp(widths)):
         return None
     side = int(np.median(np.minimum(heights, widths)))
     return max(1, side * 7 // 8) if pack.header.recipe.size else min(224, side)

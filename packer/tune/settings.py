@@ -4,6 +4,14 @@ from dataclasses import dataclass
 
 from readers.format.pack import Pack
 
+# The steps that follow the crop and the flip
+RECIPES = {
+    "crop": [],
+    "jitter": ["v2.ColorJitter(0.4, 0.4, 0.4, 0.1)"],
+    "randaugment": ["v2.RandAugment()", "v2.RandomErasing(0.25)"],
+    "trivialaugment": ["v2.TrivialAugmentWide()", "v2.RandomErasing(0.1)"],
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -14,6 +22,7 @@ class Job:
     batch_size: int
     crop: int | None
     cuda: bool
+    recipe: str = "crop"  # used if there is a crop
 
     @property
     def batch_bytes(self) -> int:
@@ -84,7 +93,8 @@ def code_for(setting: Setting, job: Job) -> tuple[list[str], str]:
     lines = ["import torch", *["from torchvision.transforms import v2"] * bool(job.crop), "", "import readers", ""]
     lines.append(f"device = torch.device({'cuda' if job.cuda else 'cpu'!r})")
     if job.crop:
-        lines.append(f"augment = v2.Compose([v2.RandomResizedCrop({job.crop}), v2.RandomHorizontalFlip()])")
+        steps = [f"v2.RandomResizedCrop({job.crop})", "v2.RandomHorizontalFlip()", *RECIPES[job.recipe]]
+        lines.append(f"augment = v2.Compose([{', '.join(steps)}])")
     step, after = "images.to(device, non_blocking=True)", []
     if isinstance(setting, Ours):
         step, dataset, options = "", [*dataset, "normalize=True"], ["device=device", *options]
