@@ -12,9 +12,10 @@ if [ ! -e .bench/peers/installed ]; then
   site='import site; print(site.getsitepackages()[0])'
   echo "import site; site.addsitedir('$(python -c "$site")')" >"$(.bench/peers/bin/python -c "$site")/project.pth"
   .bench/peers/bin/pip install --quiet wheel numba opencv-python-headless terminaltables psutil py-spy \
-    litdata webdataset nvidia-dali-cuda130
+    litdata webdataset nvidia-dali-cuda130 albumentations kornia
   .bench/peers/bin/pip install --quiet --no-deps ffcv
   touch .bench/peers/installed
 fi
+export NO_ALBUMENTATIONS_UPDATE=1
 install_pillow_simd
 PYTHONPATH=scripts exec .bench/peers/bin/python -m benchmark "$@"

@@ -11,6 +11,7 @@ SUITES = (
     "reading",
     "loading",
     "scaling",
+    "recipes",
     "annotated",
     "cold",
     "scale",

@@ -50,7 +50,7 @@ class Stock(Dataset):
 
 
 def run(inputs: Inputs) -> Results:
-    root, out, cores = _originals(inputs), inputs.work / "out", os.sched_getaffinity(0)
+    root, out, cores = originals(inputs), inputs.work / "out", os.sched_getaffinity(0)
     sources = {"masks": (root / "images", "--masks", root / "masks"), "boxes": (root / "boxes.json",)}
     torch.set_num_threads(1)
     shutil.rmtree(out, ignore_errors=True)
@@ -72,7 +72,7 @@ def run(inputs: Inputs) -> Results:
         yield row, rates | {f"times stock, {c}": rates[f"Loader, {c}"] / rates["stock"] for c in ("jpeg", "raw")}
 
 
-def _originals(inputs: Inputs) -> Path:
+def originals(inputs: Inputs) -> Path:
     """Parts of the large photos at half scale. A mask is its picture's blurred brightness, in eight steps."""
     root, rng = inputs.work / "annotated", random.Random(0)
     if not (root / "boxes.json").exists():

@@ -17,6 +17,8 @@ _IMAGES = 12_288
 ROWS = [
     ("train", "JPEG", None, 3),
     ("train", "default JPEG", None, 3),
+    ("RandAugment", "default JPEG", None, 3),
+    ("RandAugment", "default JPEG", "device", 8),
     ("train", "raw", None, 4),
     ("train", "JPEG", "device", 32),
     ("fixed", "JPEG", None, 3),
@@ -61,9 +63,10 @@ def _training(inputs: Inputs, name: str) -> dict[str, float]:
         pack_for(inputs, "train", storage, _IMAGES)
     with _two_cores():
         loaders = {storage: _loader(inputs, "train", storage, 3, None) for storage in storages}
+        loaders["RandAugment"] = _loader(inputs, "RandAugment", "default JPEG", 3, None)
         ready = [next(iter(loaders["JPEG"]))] * len(loaders["JPEG"])
         figures = {name: _rate(batches, steps) for name, batches in {"no loading": ready, **loaders}.items()}
-    return figures | {f"{storage}, %": 100 * figures[storage] / figures["no loading"] for storage in storages}
+    return figures | {f"{storage}, %": 100 * figures[storage] / figures["no loading"] for storage in loaders}
 
 
 def _loader(inputs: Inputs, task: str, storage: str, times: int, cache: str | None) -> Loader:

@@ -13,6 +13,11 @@ BATCH_SIZE = 256
 # task: the kind of image, the build's options, the transform
 TASKS = {
     "train": ("web", "--size 256 --fit short", v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])),
+    "RandAugment": (
+        "web",
+        "--size 256 --fit short",
+        v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.RandAugment(), v2.RandomErasing(0.25)]),
+    ),
     "fixed": ("web", "--size 224", None),
     "short epochs": ("web", "--size 224", None),
     "32 px": ("thumbnails", "--size 32", v2.Compose([v2.RandomCrop(32, padding=4), v2.RandomHorizontalFlip()])),
