@@ -4,4 +4,4 @@ source "$(dirname "$0")/setup.sh"
 ruff check .
 ruff format --check .
 mypy
-pytest -q "$@"
+pytest --numprocesses 2 --dist loadfile -q "$@"
