@@ -39,16 +39,40 @@ def test_views_are_what_their_transforms_give(packs, name, normalize, device):
         torch.testing.assert_close(next(iter(each)), expected, check_device=False)
 
 
+def _note_decoded_windows(monkeypatch):
+    noted, decode_into, decode_windows = [], JpegCodec.decode_into, JpegCodec.decode_windows
+
+    def whole(codec, records, shapes, out):
+        noted.extend([0, 0, *shape] for shape in shapes.tolist())
+        return decode_into(codec, records, shapes, out)
+
+    def in_part(codec, records, shapes, windows, scratch):
+        noted.extend(windows.tolist())
+        return decode_windows(codec, records, shapes, windows, scratch)
+
+    monkeypatch.setattr(JpegCodec, "decode_into", whole)
+    monkeypatch.setattr(JpegCodec, "decode_windows", in_part)
+    return noted
+
+
+def test_only_the_window_around_all_views_is_decoded(packs, monkeypatch):
+    views = Views([v2.CenterCrop((4, 20)), v2.Compose([v2.CenterCrop((12, 6)), v2.RandomHorizontalFlip(1)])])
+    dataset = LMDBDataset(packs["jpeg"], transform=views)
+    expected = next(iter(DataLoader(unfused(dataset), 12)))
+    decoded = _note_decoded_windows(monkeypatch)
+    for loader in (Loader(dataset, 12), DataLoader(dataset, 12)):
+        torch.testing.assert_close(next(iter(loader)), expected)
+    assert decoded == [[10, 6, 12, 20]] * 24
+
+
 def test_each_view_has_its_own_draws_from_one_decode(packs, device, monkeypatch):
-    decoded, decode_into = [], JpegCodec.decode_into
-    monkeypatch.setattr(JpegCodec, "decode_into", lambda *given: decoded.append(len(given[2])) or decode_into(*given))
-    monkeypatch.setattr(JpegCodec, "decode_windows", None)
+    decoded = _note_decoded_windows(monkeypatch)
     monkeypatch.setattr(pipeline, "_MAX_PIXELS", 5000)
     large, small = (v2.Compose([v2.RandomResizedCrop(side), v2.ColorJitter(0.5)]) for side in (24, 8))
     dataset = LMDBDataset(packs["jpeg"], transform=Views([large, large, small]), normalize=True)
     [(views, targets)] = Loader(dataset, 12, device=device, dtype=torch.bfloat16)
     assert [(view.shape[2], view.dtype) for view in views] == [(side, torch.bfloat16) for side in (24, 24, 8)]
-    assert targets.tolist() == dataset.targets and sum(decoded) <= 12
+    assert targets.tolist() == dataset.targets and len(decoded) <= 12
     assert not any(torch.equal(*pair) for pair in zip(*views[:2], strict=True))
 
 

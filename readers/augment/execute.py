@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -11,11 +12,12 @@ from torchvision import tv_tensors
 
 from readers.augment.images import FusedImages, HostImages
 from readers.augment.inputs import TORCH_DTYPES, Inputs
-from readers.augment.kernels.cpu import CpuProgram
+from readers.augment.kernels.cpu import CpuPrograms
 from readers.augment.ops.op import ImageState
 from readers.augment.plan import Plan, Segment, after_call
 from readers.augment.program import Program, ReadBoxes
 from readers.compiled.copying import size_of
+from readers.format.buffers import ALIGNMENT_BYTES
 from readers.format.index import Array
 from readers.transforms import Transform, as_pil
 
@@ -93,8 +95,11 @@ class Execution:
         """`read_targets` returns the stored targets after the first segment's program has moved them."""
         segment = self.plan.first
         program = self._draw(segment, inputs)
-        samples = self._run(segment, program, inputs, read_targets(program))
-        return self.from_samples(samples, segment.end, segment.after)
+        targets = read_targets(program)
+        leads_to_views = self.plan.views and segment.end == len(self.plan.steps)
+        if leads_to_views and not program.passes and not self.run_on_device:
+            return self._run_views(inputs, segment.after, targets)  # which then decode only what they need
+        return self.from_samples(self._run(segment, program, inputs, targets), segment.end, segment.after)
 
     def from_samples(self, samples: Samples, position: int, state: ImageState) -> Samples:
         """Runs the steps from `position` on. That one is called, and those after it are fused where they can be."""
@@ -114,10 +119,23 @@ class Execution:
         state = samples.state or _state_of(samples.images, before)
         if state is None:
             return Samples(None, samples.targets, views=[self._call(steps, samples) for steps in self.plan.views])
-        inputs = self._inputs_of(samples)
+        return self._run_views(self._inputs_of(samples), state, samples.targets)
+
+    def _run_views(self, inputs: Inputs, state: ImageState, targets: Any) -> Samples:
         executions = [replace(self, plan=plan) for plan in self.plan.view_plans(state)]
-        views = [each.from_inputs(inputs, lambda program: samples.targets) for each in executions]
-        return Samples(None, samples.targets, views=views)
+        programs = [each._draw(each.plan.first, inputs) for each in executions]
+        on_device = [each._runs_on_device(each.plan.first) for each in executions]
+        cpu_programs = [program for program, is_on_device in zip(programs, on_device, strict=True) if not is_on_device]
+        cpu_images = iter(_run_on_cpu(cpu_programs, inputs, self.workers) if cpu_programs else ())
+        views = []
+        for each, program, is_on_device in zip(executions, programs, on_device, strict=True):
+            images = self.run_on_device(program, inputs) if self.run_on_device and is_on_device else next(cpu_images)
+            first = each.plan.first
+            views.append(each.from_samples(Samples(images, targets, first.after), first.end, first.after))
+        return Samples(None, targets, views=views)
+
+    def _runs_on_device(self, segment: Segment) -> bool:
+        return self.run_on_device is not None and self.plan.may_run_on_device(segment)
 
     def _inputs_of(self, samples: Samples) -> Inputs:
         images = samples.images
@@ -133,10 +151,10 @@ class Execution:
         return program
 
     def _run(self, segment: Segment, program: Program, inputs: Inputs, targets: Any) -> Samples:
-        if self.run_on_device and self.plan.may_run_on_device(segment):
+        if self.run_on_device and self._runs_on_device(segment):
             images = self.run_on_device(program, inputs)
         else:
-            images = _run_on_cpu(program, inputs, self.workers)
+            [images] = _run_on_cpu([program], inputs, self.workers)
         if (steps := segment.target_steps) and isinstance(targets, list):
             stand_in, given = torch.zeros((1, 1, 1), dtype=torch.uint8, device="cpu"), targets
             targets = self.workers.each(lambda i: self.call(steps, stand_in, given[i])[1], len(given))
@@ -148,11 +166,15 @@ class Execution:
         return Samples([image for image, _ in made], [target for _, target in made])
 
 
-def _run_on_cpu(program: Program, inputs: Inputs, workers: Workers) -> FusedImages:
-    compiled, layout = CpuProgram(program, inputs), program.layout
-    memory = workers.memory(size_of(layout.shapes, layout.pixel_bytes))
-    workers.share(lambda part: compiled.run(part, memory), len(layout.shapes))
-    return HostImages(memory, layout)
+def _run_on_cpu(programs: Sequence[Program], inputs: Inputs, workers: Workers) -> list[FusedImages]:
+    compiled, layouts = CpuPrograms(programs, inputs), [program.layout for program in programs]
+    sizes_bytes = [size_of(layout.shapes, layout.pixel_bytes) for layout in layouts]
+    # One buffer for all, since only a few of each size are kept for reuse.
+    starts = [0, *accumulate(size + -size % ALIGNMENT_BYTES for size in sizes_bytes)]
+    memory = workers.memory(starts.pop())
+    memories = [memory[start : start + size] for start, size in zip(starts, sizes_bytes, strict=True)]
+    workers.share(lambda part: compiled.run(part, memories), len(inputs.layout.shapes))
+    return list(map(HostImages, memories, layouts))
 
 
 def _state_of(images: Sequence[Any], before: ImageState) -> ImageState | None:

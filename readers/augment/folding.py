@@ -9,8 +9,6 @@ from readers.augment.primitives import FLIP, FULL, LENGTH, OFFSET, OUT, START
 from readers.compiled.jit import kernel
 from readers.format.index import Array
 
-ROWS_TOGETHER = 4  # that the CPU's resize filters at once, whether or not it needs them all
-
 
 @kernel
 def identity(shapes: Array) -> Array:
@@ -71,7 +69,7 @@ def take_windows(table: Array, radii: Array) -> Array:
         first, end = 0, table[i, LENGTH, axis]
         if len(radii):  # A crop after a resize needs only the source within the filter's reach.
             scale = end / table[i, FULL, axis]
-            reach = int(2 * radii[i] * max(scale, 1.0)) + 1 + ROWS_TOGETHER
+            reach = int(2 * radii[i] * max(scale, 1.0)) + 2
             first = max(first, int(table[i, OFFSET, axis] * scale) - reach)
             end = min(end, int((table[i, OFFSET, axis] + table[i, OUT, axis]) * scale) + reach)
         windows[i, axis], windows[i, 2 + axis] = table[i, START, axis] + first, end - first

@@ -40,3 +40,14 @@ def lay_out(memory: NDArray[Any], shapes: NDArray[Any], pixel_bytes: int) -> NDA
     if offset > len(memory):
         raise ValueError("the images do not fit")
     return table
+
+
+@kernel
+def windows_within(table: NDArray[Any], outer: NDArray[Any], inner: NDArray[Any], pixel_bytes: int) -> NDArray[Any]:
+    """Returns the table of the `inner` windows, given that of the `outer`. A window is top, left, height and width."""
+    within = np.empty_like(table)
+    for i in range(len(table)):
+        offset = (inner[i, 0] - outer[i, 0]) * table[i, 1] + (inner[i, 1] - outer[i, 1]) * pixel_bytes
+        within[i, 0], within[i, 1] = table[i, 0] + offset, table[i, 1]
+        within[i, 2], within[i, 3] = inner[i, 2], inner[i, 3]
+    return within

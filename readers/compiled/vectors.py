@@ -16,6 +16,8 @@ from numba.extending import models, overload, register_model
 from readers.compiled.jit import inline, intrinsic
 
 LANES = 16  # for work along a row
+WIDE = 2 * LANES  # enough independent sums to keep the multipliers busy
+BAND = 8  # the side of the squares that are transposed
 
 # Numba has neither type, so records stand for them.
 FLOAT16, BFLOAT16 = np.dtype([("float16", "<u2")]), np.dtype([("bfloat16", "<u2")])
@@ -30,6 +32,13 @@ _ELEMENTS = {
 }
 # Adding this to a float within 2**22 of zero leaves the nearest integer, ties to even, in its lowest bits.
 _ROUNDER = 1.5 * 2**23
+# In each round, vectors at that distance exchange lanes. Each pattern is a single instruction in AVX.
+_TRANSPOSING_ROUNDS = (
+    (1, ((0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15))),
+    (2, ((0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15))),
+    (4, ((0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15))),
+)
+_TRANSPOSED_ROWS = (0, 2, 1, 3, 4, 6, 5, 7)  # that the vectors hold after those
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -96,21 +105,33 @@ def store_channels(typing: Any, start: Any, index: Any, red: Any, green: Any, bl
 
 
 @intrinsic
+def transpose(typing: Any, target: Any, target_step: Any, source: Any, source_step: Any, rows: Any) -> Any:
+    """Transposes a square of BAND x BAND values. If the source has fewer `rows`, its last is repeated."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, to_step, start, step, count = arguments
+        vectors, last = [], builder.sub(count, count.type(1))
+        for row in map(count.type, range(BAND)):
+            index = builder.mul(builder.select(builder.icmp_signed("<", row, last), row, last), step)
+            values = builder.load(_address(builder, source, start, index, BAND), align=1)
+            vectors.append(_to_floats(builder, values, _dtype_of(source)))
+        for distance, patterns in _TRANSPOSING_ROUNDS:
+            for first in (row for row in range(BAND) if not row & distance):
+                pair = vectors[first], vectors[first + distance]
+                vectors[first], vectors[first + distance] = (_shuffle(builder, *pair, lanes) for lanes in patterns)
+        for row, values in zip(_TRANSPOSED_ROWS, vectors, strict=True):
+            address = _address(builder, target, to, builder.mul(count.type(row), to_step), BAND)
+            builder.store(_from_floats(builder, values, _dtype_of(target)), address, align=1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+@intrinsic
 def lane(typing: Any, vector: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.extract_element(*arguments)
 
     return types.float32(vector, types.int64), generate
-
-
-@intrinsic
-def floor(typing: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function_type = ir.FunctionType(arguments[0].type, [arguments[0].type])
-        name = f"llvm.floor.v{vector.lanes}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), arguments)
-
-    return vector(vector), generate
 
 
 @intrinsic
@@ -134,6 +155,29 @@ def convert(target: Any, source: Any, count: int) -> None:
         for block in range(0, count, LANES):
             at = min(block, count - LANES)
             store(target, at, load(source, at, LANES))
+
+
+@inline
+def padded(count: int) -> int:
+    """Rounds a count of values up to whole WIDE vectors."""
+    return (count + WIDE - 1) // WIDE * WIDE
+
+
+def _from_llvm(name: str) -> Any:
+    """Returns LLVM's function of one vector."""
+
+    def define(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            function_type = ir.FunctionType(arguments[0].type, [arguments[0].type])
+            function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.v{vector.lanes}f32")
+            return builder.call(function, arguments)
+
+        return vector(vector), generate
+
+    return intrinsic(define)
+
+
+floor, absolute = _from_llvm("floor"), _from_llvm("fabs")
 
 
 def _lane_by_lane(emit: Callable[..., Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from readers.format.index import Array
 
-_ALIGNMENT_BYTES = 64
+ALIGNMENT_BYTES = 64
 _MAX_KEPT_SCRATCH_BYTES = 64 << 20
 
 
@@ -43,7 +43,7 @@ class Scratch:
 
     def take(self, size_bytes: int) -> Array:
         """Returns uint8 memory that is the caller's until `reset`."""
-        start, self._used = self._used, self._used + size_bytes + -size_bytes % _ALIGNMENT_BYTES
+        start, self._used = self._used, self._used + size_bytes + -size_bytes % ALIGNMENT_BYTES
         if self._used > len(self._memory):
             self._memory = np.empty(self._used * 3 // 2, np.uint8)
         return self._memory[start : start + size_bytes]

@@ -26,6 +26,7 @@ from readers.compiled.jit import helper, inline, kernel
 from readers.compiled.memory import advance, copy, pointer, start_of
 from readers.compiled.vectors import (
     LANES,
+    absolute,
     floor,
     lane,
     load,
@@ -83,8 +84,10 @@ def _adjust(values: Any, count: int, edit: Array, scale: Array, shift: Array, wh
             grey = _grey(red, green, blue, like) * (1 - amount)
             red, green, blue = red * amount + grey, green * amount + grey, blue * amount + grey
             store_channels(values, at, finish(red, white, like), finish(green, white, like), finish(blue, white, like))
-    elif kind in (HUE, PILLOW_HUE):
-        _shift_hue(values, count, amount, white, kind == PILLOW_HUE)
+    elif kind == HUE:
+        _shift_hue(values, count, amount)
+    elif kind == PILLOW_HUE:
+        _shift_hue_as_pillow(values, count, amount)
     elif kind == PERMUTE:
         first, second, third = int(edit[PARAMETERS]), int(edit[PARAMETERS + 1]), int(edit[PARAMETERS + 2])
         for at in range(0, count, _BLOCK):
@@ -115,33 +118,47 @@ def _grey(red: Any, green: Any, blue: Any, like: Array) -> Any:
     return floor(grey) if like.itemsize == 1 else grey
 
 
+# A pixel's arc is its hue, in sixths of a turn, times its chroma. Turning that needs no division.
+
+
 @helper
-def _shift_hue(values: Any, count: int, turns: Any, white: float, as_pillow: bool) -> None:
-    """Hues are in sixths of a turn."""
+def _shift_hue(values: Any, count: int, turns: Any) -> None:
+    sixths = np.float32((6 * turns - 1) % 6 + 1)  # at least 1, so that no arc stays negative
     for at in range(0, count, _BLOCK):
-        red, green, blue = load_channels(values, at)
-        value = maximum(red, maximum(green, blue))
-        chroma = value - minimum(red, minimum(green, blue))
-        unless_red = where_less(green, value, red - green + 4 * chroma, blue - red + 2 * chroma)
-        hue = where_less(red, value, unless_red, green - blue) / maximum(chroma, 1e-12)
-        if as_pillow:
-            level = _wrap(floor(_wrap(hue, 6) * 42.5 + 1e-4) + int(turns * 255), 256)
-            hue, chroma = level * (1 / 42.5), floor(chroma * 255 / maximum(value, 1) + 1e-4) * value * (1 / 255)
-        else:
-            hue += 6 * turns
-        red, green = _channel(hue + 5, value, chroma, white), _channel(hue + 3, value, chroma, white)
-        store_channels(values, at, red, green, _channel(hue + 1, value, chroma, white))
+        value, chroma, arc = _load_arcs(values, at)
+        _store_arcs(values, at, value, chroma, arc + chroma * sixths)
+
+
+@helper
+def _shift_hue_as_pillow(values: Any, count: int, turns: Any) -> None:
+    """Pillow keeps hue and saturation in 8 bits."""
+    levels = int(turns * 255)
+    for at in range(0, count, _BLOCK):
+        value, chroma, arc = _load_arcs(values, at)
+        level = floor(where_less(arc, 0, arc + 6 * chroma, arc) / maximum(chroma, 1) * 42.5 + 1e-4) + levels
+        level -= floor(level * (1 / 256)) * 256
+        chroma = floor(chroma * 255 / maximum(value, 1) + 1e-4) * value * (1 / 255)
+        _store_arcs(values, at, value, chroma, level * (1 / 42.5) * chroma)
 
 
 @inline
-def _wrap(values: Any, period: int) -> Any:
-    return values - floor(values * (1 / period)) * period
+def _load_arcs(values: Any, at: int) -> tuple[Any, Any, Any]:
+    """Returns the pixels' values, chromas and arcs. An arc is between -1 and 5 chromas."""
+    red, green, blue = load_channels(values, at)
+    value = maximum(red, maximum(green, blue))
+    chroma = value - minimum(red, minimum(green, blue))
+    unless_red = where_less(green, value, red - green + 4 * chroma, blue - red + 2 * chroma)
+    return value, chroma, where_less(red, value, unless_red, green - blue)
 
 
 @inline
-def _channel(hue: Any, value: Any, chroma: Any, white: float) -> Any:
-    hue = _wrap(hue, 6)
-    return _clamp(value - chroma * _clamp(minimum(hue, 4 - hue), 1), white)
+def _store_arcs(values: Any, at: int, value: Any, chroma: Any, arc: Any) -> None:
+    """An arc is between 0 and 12 chromas. Each channel is brightest at its own hue, and darkest opposite that."""
+    arc = where_less(arc, 6 * chroma, arc, arc - 6 * chroma)
+    red = value - _clamp(2 * chroma - absolute(arc - 3 * chroma), chroma)
+    green = value - _clamp(absolute(arc - 2 * chroma) - chroma, chroma)
+    blue = value - _clamp(absolute(arc - 4 * chroma) - chroma, chroma)
+    store_channels(values, at, red, green, blue)
 
 
 @helper

@@ -43,10 +43,16 @@ def with_margins(image: Any, height: int, width: int, channels: int, above: int,
     for y in range(len(rows)):
         row = advance(start_of(floats), y * floats.shape[1])
         convert(advance(row, beside * channels), advance(image, rows[y] * width * channels), width * channels)
-        for margin in range(2 * beside):
-            x = margin if margin < beside else margin + width
-            for channel in range(channels):
-                row[x * channels + channel] = row[(beside + columns[x]) * channels + channel]
+        fill_margins(row, columns, beside, channels)
         for at in range(2 * LANES):
             row[values + at] = 0
     return floats
+
+
+@inline
+def fill_margins(row: Any, columns: Array, beside: int, channels: int) -> None:
+    """Fills the `beside` pixels at each end of a row from those between. `columns` has their `source_positions`."""
+    for margin in range(2 * beside):
+        x = margin if margin < beside else len(columns) - 2 * beside + margin
+        for channel in range(channels):
+            row[x * channels + channel] = row[(beside + columns[x]) * channels + channel]

@@ -6,13 +6,11 @@ import numpy as np
 
 from readers.augment.edits import BOX_BLUR, GAUSSIAN_BLUR, KIND, PARAMETERS, SHARPNESS, blur_weights
 from readers.augment.kernels.cpu.colour import finish
-from readers.augment.kernels.cpu.edges import EDGE, REFLECT, with_margins
+from readers.augment.kernels.cpu.edges import EDGE, REFLECT, fill_margins, source_positions, with_margins
 from readers.compiled.jit import inline, kernel
 from readers.compiled.memory import advance, pointer, start_of
-from readers.compiled.vectors import LANES, convert, floor, load, store
+from readers.compiled.vectors import LANES, WIDE, convert, floor, load, padded, store
 from readers.format.index import Array
-
-_WIDE = 2 * LANES  # enough independent sums to keep the multipliers busy
 
 
 @kernel
@@ -24,23 +22,34 @@ def blur(images: Array, edits: Array, channels: int, white: float, like: Array) 
         down, across = blur_weights(edits[i], 0), blur_weights(edits[i], 1)
         above, beside = len(down) - 1, len(across) - 1
         mode = REFLECT if edits[i, KIND] == GAUSSIAN_BLUR else EDGE
-        floats = with_margins(image, height, width, channels, above, beside, mode)
-        step, values = floats.shape[1], width * channels
-        rows = np.zeros((2, step), np.float32)
-        for y in range(height):
-            _filter(start_of(rows[0]), start_of(floats[y + above]), step - _WIDE, down, step)
-            _filter(start_of(rows[1]), advance(start_of(rows[0]), beside * channels), values, across, channels)
-            convert(advance(image, y * values), start_of(rows[1]), values)
+        rows = source_positions(height, -above, height + 2 * above, 0, mode)
+        columns = source_positions(width, -beside, width + 2 * beside, 0, mode)
+        values = width * channels
+        # A row stays in the ring for as long as other rows need it, so the image can be overwritten.
+        ring = np.zeros((2 * above + 1, padded(values)), np.float32)
+        margin = padded(beside * channels)
+        blurred_down, blurred = np.zeros(ring.shape[1] + 2 * margin, np.float32), np.empty(ring.shape[1], np.float32)
+        row_starts, taps_across = rows % len(ring) * ring.shape[1], np.arange(-beside, beside + 1) * channels
+        for y in range(-above, height):
+            if y + above < height:
+                convert(start_of(ring[(y + above) % len(ring)]), advance(image, (y + above) * values), values)
+            if y >= 0:
+                middle = advance(start_of(blurred_down), margin)
+                _filter(middle, start_of(ring), values, down, row_starts[y:])
+                fill_margins(advance(middle, -beside * channels), columns, beside, channels)
+                _filter(start_of(blurred), middle, values, across, taps_across)
+                convert(advance(image, y * values), start_of(blurred), values)
 
 
 @inline
-def _filter(target: Any, source: Any, count: int, weights: Array, step: int) -> None:
-    """Applies a symmetric filter whose taps are `step` values apart."""
-    shares = start_of(weights)
-    for at in range(0, count, _WIDE):
-        sums = load(source, at, _WIDE) * shares[0]
+def _filter(target: Any, source: Any, count: int, weights: Array, offsets: Array) -> None:
+    """Applies a symmetric filter. `offsets` has each tap's place in `source`, from the first tap to the last."""
+    shares, places = start_of(weights), advance(start_of(offsets), len(weights) - 1)
+    for at in range(0, count, WIDE):
+        block = advance(source, at)
+        sums = load(block, places[0], WIDE) * shares[0]
         for tap in range(1, len(weights)):
-            sums += (load(source, at - tap * step, _WIDE) + load(source, at + tap * step, _WIDE)) * shares[tap]
+            sums += (load(block, places[-tap], WIDE) + load(block, places[tap], WIDE)) * shares[tap]
         store(target, at, sums)
 
 

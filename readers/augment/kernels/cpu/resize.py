@@ -1,7 +1,8 @@
 """Antialiased resizing with Pillow's filters, with the crop and the flips in the same pass.
 
-Source rows become floats four at a time, and are filtered horizontally into a small ring of rows. Each output row is a
-weighted sum of a few of those. So nothing but the source and the result leaves the CPU's first cache.
+Eight source rows at a time are transposed, so that one vector holds a column of them, and filtered horizontally into a
+small ring of rows. Each output row is a weighted sum of a few of those. So only the source and the result leave the
+CPU's caches.
 """
 
 import math
@@ -9,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from readers.augment.folding import ROWS_TOGETHER
 from readers.augment.kernels.cpu.kernel import LIKE, Kernel
 from readers.augment.primitives import Layout, Stage
 from readers.compiled.jit import inline, kernel
-from readers.compiled.memory import advance, pointer, start_of
-from readers.compiled.vectors import LANES, convert, load, maximum, minimum, store
+from readers.compiled.memory import advance, copy, pointer, start_of
+from readers.compiled.vectors import BAND, LANES, WIDE, load, maximum, minimum, padded, store, transpose
 from readers.format.index import Array
 
-_PIXEL_LANES = 4  # a pixel's channels, and the start of the next pixel, whose result overwrites it
+_COLUMN = 3 * BAND  # one pixel of each row in a band. With one channel, the next pixels' results overwrite the rest.
 
 
 def prepare_resize(stage: Stage, before: Layout, after: Layout) -> Kernel:
@@ -36,40 +36,32 @@ def _resize(sources: Array, outputs: Array, stages: Array, radii: Array, channel
         left = min(first_columns[0], first_columns[-1])
         source_values = (max(first_columns[0], first_columns[-1]) + column_taps - left) * channels
         for x in range(out[1]):
-            first_columns[x] = (first_columns[x] - left) * channels
-        source = sources[i, 0] + start[0] * sources[i, 1] + (start[1] + left) * channels * like.itemsize
-        values, ring_rows = out[1] * channels, ROWS_TOGETHER
-        while ring_rows < row_taps + ROWS_TOGETHER - 1:
+            first_columns[x] = (first_columns[x] - left) * channels * BAND
+        top, rows = first_rows[0], first_rows[-1] + row_taps - first_rows[0]
+        source = sources[i, 0] + (start[0] + top) * sources[i, 1] + (start[1] + left) * channels * like.itemsize
+        values, ring_rows = out[1] * channels, BAND
+        while ring_rows < row_taps + BAND - 1:
             ring_rows *= 2
-        floats = np.zeros((ROWS_TOGETHER, _padded(source_values)), np.float32)
-        ring = np.empty((ring_rows, _padded(values)), np.float32)
-        # Pillow clamps 8-bit pixels after each direction.
-        lowest, highest = (0.0, 255.0) if like.itemsize == 1 else (-np.inf, np.inf)
+        columns = np.zeros(source_values * BAND + _COLUMN, np.float32)
+        filtered_columns = np.zeros(padded(values) * BAND + _COLUMN, np.float32)
+        ring, narrow_row = np.empty((ring_rows, padded(values)), np.float32), np.empty(WIDE, like.dtype)
 
-        filtered = first_rows[0] // ROWS_TOGETHER * ROWS_TOGETHER
+        filtered = 0
         for y in range(out[0]):
-            while filtered < first_rows[y] + row_taps:
-                for row in range(ROWS_TOGETHER):
-                    address = source + min(filtered + row, length[0] - 1) * sources[i, 1]
-                    convert(advance(start_of(floats), row * floats.shape[1]), pointer(address, like), source_values)
-                target = advance(start_of(ring), (filtered & (ring_rows - 1)) * ring.shape[1])
-                # The usual counts of taps are constants here, so that their loops are unrolled.
-                if radius == 1 and column_taps == 2:
-                    _filter_rows(target, ring.shape[1], floats, first_columns, column_weights, 2, channels)
-                elif radius == 1 and column_taps == 3:
-                    _filter_rows(target, ring.shape[1], floats, first_columns, column_weights, 3, channels)
-                else:
-                    _filter_rows(target, ring.shape[1], floats, first_columns, column_weights, column_taps, channels)
-                    if radius > 1:
-                        _clamp(target, ROWS_TOGETHER * ring.shape[1], lowest, highest)
-                filtered += ROWS_TOGETHER
+            while filtered < first_rows[y] - top + row_taps:
+                band = pointer(source + filtered * sources[i, 1], like)
+                _to_columns(start_of(columns), band, sources[i, 1] // like.itemsize, rows - filtered, source_values)
+                _filter_columns(filtered_columns, columns, first_columns, column_weights, channels)
+                if radius > 1 and like.itemsize == 1:  # Pillow clamps 8-bit pixels after each direction.
+                    _clamp(start_of(filtered_columns), ring.shape[1] * BAND, 0, 255)
+                _to_rows(ring, filtered & (ring_rows - 1), filtered_columns, values)
+                filtered += BAND
             result = pointer(outputs[i, 0] + (out[0] - 1 - y if flip[0] else y) * outputs[i, 1], like)
-            _blend_rows(result, values, ring, first_rows[y], advance(start_of(row_weights), y * row_taps), row_taps)
-
-
-@inline
-def _padded(values: int) -> int:
-    return (values + _PIXEL_LANES + LANES - 1) // LANES * LANES
+            weights = advance(start_of(row_weights), y * row_taps)
+            target = result if values >= WIDE else start_of(narrow_row)
+            _blend_rows(target, max(values, WIDE), ring, first_rows[y] - top, weights, row_taps)
+            if values < WIDE:
+                copy(result, start_of(narrow_row), values)
 
 
 @inline
@@ -103,28 +95,54 @@ def _filter(x: float, radius: int) -> float:
 
 
 @inline
-def _filter_rows(
-    target: Any, target_step: int, floats: Array, firsts: Array, weights: Array, taps: int, channels: int
-) -> None:
-    """Filters the four rows of `floats` horizontally. `firsts` counts values, not pixels."""
-    step, source, first, weight = floats.shape[1], start_of(floats), start_of(firsts), start_of(weights)
+def _to_columns(columns: Any, band: Any, step: int, rows: int, count: int) -> None:
+    """Transposes `count` values of BAND rows. Where there are fewer `rows`, the last is repeated."""
+    if count < BAND:
+        for at in range(count * BAND):
+            store(columns, at, load(band, min(at % BAND, rows - 1) * step + at // BAND, 1))
+    else:
+        for block in range(0, count, BAND):
+            at = min(block, count - BAND)
+            transpose(advance(columns, at * BAND), BAND, advance(band, at), step, rows)
+
+
+@inline
+def _to_rows(ring: Array, first: int, columns: Array, count: int) -> None:
+    rows = advance(start_of(ring), first * ring.shape[1])
+    for at in range(0, count, BAND):
+        transpose(advance(rows, at), ring.shape[1], advance(start_of(columns), at * BAND), BAND, BAND)
+
+
+@inline
+def _filter_columns(filtered: Array, columns: Array, firsts: Array, weights: Array, channels: int) -> None:
+    """`firsts` counts the values of `columns`. The usual counts of taps are constants, so their loops are unrolled."""
+    if weights.shape[1] == 2:
+        _filter_with_taps(start_of(filtered), start_of(columns), firsts, start_of(weights), 2, channels * BAND)
+    elif weights.shape[1] == 3:
+        _filter_with_taps(start_of(filtered), start_of(columns), firsts, start_of(weights), 3, channels * BAND)
+    else:
+        taps = weights.shape[1]
+        _filter_with_taps(start_of(filtered), start_of(columns), firsts, start_of(weights), taps, channels * BAND)
+
+
+@inline
+def _filter_with_taps(filtered: Any, columns: Any, firsts: Array, weights: Any, taps: int, step: int) -> None:
+    first = start_of(firsts)
     for x in range(len(firsts)):
-        pixel, share = advance(source, first[x]), weight[x * taps]
-        a = load(pixel, 0, _PIXEL_LANES) * share
-        b = load(pixel, step, _PIXEL_LANES) * share
-        c = load(pixel, 2 * step, _PIXEL_LANES) * share
-        d = load(pixel, 3 * step, _PIXEL_LANES) * share
+        pixel, share = advance(columns, first[x]), weights[x * taps]
+        red, green, blue = (
+            load(pixel, 0, BAND) * share,
+            load(pixel, BAND, BAND) * share,
+            load(pixel, 2 * BAND, BAND) * share,
+        )
         for tap in range(1, taps):
-            pixel, share = advance(pixel, channels), weight[x * taps + tap]
-            a += load(pixel, 0, _PIXEL_LANES) * share
-            b += load(pixel, step, _PIXEL_LANES) * share
-            c += load(pixel, 2 * step, _PIXEL_LANES) * share
-            d += load(pixel, 3 * step, _PIXEL_LANES) * share
-        store(target, 0, a)
-        store(target, target_step, b)
-        store(target, 2 * target_step, c)
-        store(target, 3 * target_step, d)
-        target = advance(target, channels)
+            pixel, share = advance(pixel, step), weights[x * taps + tap]
+            red += load(pixel, 0, BAND) * share
+            green += load(pixel, BAND, BAND) * share
+            blue += load(pixel, 2 * BAND, BAND) * share
+        store(filtered, x * step, red)
+        store(filtered, x * step + BAND, green)
+        store(filtered, x * step + 2 * BAND, blue)
 
 
 @inline
@@ -135,31 +153,23 @@ def _clamp(values: Any, count: int, lowest: float, highest: float) -> None:
 
 @inline
 def _blend_rows(result: Any, count: int, ring: Array, first: int, weights: Any, taps: int) -> None:
-    """Writes `count` values: the weighted sum of the ring's rows from `first` on."""
+    """Writes `count` values, at least WIDE: the weighted sum of the ring's rows from `first` on."""
     rows, step, wrap = start_of(ring), ring.shape[1], len(ring) - 1
     a, b = advance(rows, (first & wrap) * step), advance(rows, ((first + 1) & wrap) * step)
-    if count < LANES:
-        for at in range(count):
-            total = load(a, at, 1) * weights[0]
-            for tap in range(1, taps):
-                total += load(rows, ((first + tap) & wrap) * step + at, 1) * weights[tap]
-            store(result, at, total)
-    elif taps == 2:
+    if taps == 2:
         share_a, share_b = weights[0], weights[1]
-        for block in range(0, count, LANES):
-            at = min(block, count - LANES)
-            store(result, at, load(a, at, LANES) * share_a + load(b, at, LANES) * share_b)
+        for block in range(0, count, WIDE):
+            at = min(block, count - WIDE)
+            store(result, at, load(a, at, WIDE) * share_a + load(b, at, WIDE) * share_b)
     elif taps == 3:
         c, share_a, share_b, share_c = advance(rows, ((first + 2) & wrap) * step), weights[0], weights[1], weights[2]
-        for block in range(0, count, LANES):
-            at = min(block, count - LANES)
-            store(
-                result, at, load(a, at, LANES) * share_a + load(b, at, LANES) * share_b + load(c, at, LANES) * share_c
-            )
+        for block in range(0, count, WIDE):
+            at = min(block, count - WIDE)
+            store(result, at, load(a, at, WIDE) * share_a + load(b, at, WIDE) * share_b + load(c, at, WIDE) * share_c)
     else:
-        for block in range(0, count, LANES):
-            at = min(block, count - LANES)
-            sums = load(a, at, LANES) * weights[0]
+        for block in range(0, count, WIDE):
+            at = min(block, count - WIDE)
+            sums = load(a, at, WIDE) * weights[0]
             for tap in range(1, taps):
-                sums += load(rows, ((first + tap) & wrap) * step + at, LANES) * weights[tap]
+                sums += load(rows, ((first + tap) & wrap) * step + at, WIDE) * weights[tap]
             store(result, at, sums)
