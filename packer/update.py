@@ -62,6 +62,7 @@ def update(root: Path, given: UpdateOptions, stages: Stages) -> Summary:
             std=statistics.std if statistics else None,
         )
         reuse = reuse_records(pack, listing, matches, damaged, may_merge=any(changes.counts.values()))
+        del pack  # whose files are about to be removed
         summary = assemble(listing, matches.contents, reuse.samples, options, changes.work)
     counts = {**changes.counts, "damaged_shards": len(damaged), "compacted_shards": reuse.compacted_shards}
     return replace(summary, updated=counts, seconds=time.perf_counter() - started)

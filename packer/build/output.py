@@ -1,10 +1,11 @@
 """The output directory. A pack exists once its header does, so all else is written and synced first."""
 
+import filecmp
 import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -72,15 +73,33 @@ def add_file(out: Path, stem: str, suffix: str, content: bytes | memoryview) -> 
     return file
 
 
-def publish(out: Path, header: Header, keep: Iterable[File] = ()) -> None:
-    """Makes `header` the pack, then removes the files of any pack or attempt before it, except those to `keep`."""
+def publish(out: Path, header: Header) -> None:
+    """Makes `header` the pack."""
     _sync_directory(out)
     _write(out, HEADER_NAME, header.encode())
     _sync_directory(out)
-    listed = {file.name for file in (*header.files, *keep)}
+
+
+def remove_all_but(out: Path, files: Iterable[File]) -> None:
+    """Removes the files of any earlier pack or attempt.
+
+    Windows refuses to remove a file that is open or mapped, so the caller has let go of the earlier pack. What a
+    training job still holds there is left for the next update.
+    """
+    kept = {file.name for file in files}
     for name in os.listdir(out):
-        if LISTED_NAME.fullmatch(name) and name not in listed:
-            (out / name).unlink()
+        if LISTED_NAME.fullmatch(name) and name not in kept:
+            with suppress(PermissionError):
+                (out / name).unlink()
+
+
+def move_into_place(draft: Path, path: Path) -> None:
+    """A file that has those bytes already stays as it is. It may be mapped, and Windows then refuses to replace it."""
+    filecmp.clear_cache()  # which goes by size and time
+    if path.is_file() and filecmp.cmp(draft, path, shallow=False):
+        draft.unlink()
+    else:
+        draft.replace(path)
 
 
 def sync(path: Path) -> None:
@@ -101,4 +120,4 @@ def _write(out: Path, name: str, content: bytes | memoryview) -> None:
     draft = out / UNFINISHED_NAME / f"{name}.part"
     draft.write_bytes(content)
     sync(draft)
-    draft.replace(out / name)
+    move_into_place(draft, out / name)

@@ -85,7 +85,7 @@ def _copy_records(pack: Pack, samples: Array, rows: Array, columns: dict[str, Ar
     draft = Path(pack.root, UNFINISHED_NAME, f"{stem}.part")
     file, places = write_shard(draft, stem, values)
     output.sync(draft)
-    draft.replace(pack.root / file.name)
+    output.move_into_place(draft, pack.root / file.name)
     for first, records in enumerate(columns.values()):
         records["shard"][rows] = shard
         records["key"][rows] = range(first, len(places), len(columns))

@@ -62,6 +62,7 @@ def build(out: Path, options: Options, stages: Stages) -> Summary:
         if selection.val_fraction:
             earlier = _earlier_split(out, selection.val_fraction, listing, work)
             listing = hold_out(listing, selection.val_fraction, work, contents, earlier)
+            del earlier  # whose files are about to be removed
         summary = assemble(listing, contents, ReusedSamples(), options, work)
     return replace(summary, seconds=time.perf_counter() - started)
 
@@ -69,7 +70,8 @@ def build(out: Path, options: Options, stages: Stages) -> Summary:
 def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: Options, work: Work) -> Summary:
     """Prepares all that is not `reused`, and publishes the pack. The caller is the sole writer of `work.out`.
 
-    `contents` has a CONTENT for each item. Those of the items that are prepared here are filled in.
+    `contents` has a CONTENT for each item. Those of the items that are prepared here are filled in. The caller holds no
+    `Pack` of `work.out`, since Windows cannot remove a file that is open.
     """
     out, recipe = work.out, work.recipe
     is_unsettled = np.ones(len(listing.items), bool)
@@ -111,7 +113,8 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
         index=columns,
         shards=(*reused.shards, *(receipt.shard for receipt in receipts if receipt.shard)),
     )
-    output.publish(out, header, reused.keep_files)
+    output.publish(out, header)
+    output.remove_all_but(out, (*header.files, *reused.keep_files))
     return summarize(out, Pack(out, header), receipts, listing.notes + index.notes)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from packer.build.guard import HANG_SECONDS, Guard
+from packer.build.output import move_into_place
 from packer.errors import BadFile, BuildError, Unsupported
 from packer.preparation.item import ItemFiles, prepare_item, read_item
 from packer.preparation.pillow import silence_pillow
@@ -107,7 +108,7 @@ def run_task(task: Task) -> Receipt:
     try:
         shard, places = write_shard(draft, f"shard-{task.number:05}", records())
         if places:
-            draft.replace(task.out / shard.name)
+            move_into_place(draft, task.out / shard.name)
     finally:
         draft.unlink(missing_ok=True)
     rows = np.array([place + fact for place, fact in zip(places, facts, strict=True)], ROW)

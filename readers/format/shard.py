@@ -36,8 +36,11 @@ def write_shard(path: Path, stem: str, values: Iterable[bytes]) -> tuple[File, l
                     pairs = [(encode_key(key), value) for key, value in enumerate(batch, len(checksums))]
                     transaction.cursor().putmulti(pairs, append=True)
                 checksums += map(checksum, batch)
+            used_bytes = (database.info()["last_pgno"] + 1) * database.stat()["psize"]
     except lmdb.Error as error:
         raise OSError(errno.EIO, f"LMDB could not write; is the disk full? ({error})", str(path)) from error
+    if path.stat().st_size > used_bytes:  # Windows makes the file as long as its map
+        os.truncate(path, used_bytes)
     with _open_for_reading(path) as database, database.begin(buffers=True) as transaction:
         spans = [(_address(value), len(value)) for value in transaction.cursor().iternext(keys=False)]
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:  # noqa: SIM117
