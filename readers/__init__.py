@@ -4,24 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from readers.collation import collate
+    from readers.collation import collate, collate_dict
     from readers.dataset import LMDBDataset
     from readers.format.errors import PackError
+    from readers.frameworks.accelerate import prepare
+    from readers.frameworks.trainer import Trainer as Trainer
     from readers.loader.loader import Loader
     from readers.pinning import pin_worker
     from readers.views import Views
     from readers.waiting import watch
 
-__all__ = ["LMDBDataset", "Loader", "PackError", "Views", "collate", "pin_worker", "watch"]
+# Without `Trainer`, which needs transformers
+__all__ = ["LMDBDataset", "Loader", "PackError", "Views", "collate", "collate_dict", "pin_worker", "prepare", "watch"]
 
 # Loaded on first use, so that build workers can import readers.format without torch.
 _HOMES = {
     "LMDBDataset": "readers.dataset",
     "Loader": "readers.loader.loader",
     "PackError": "readers.format.errors",
+    "Trainer": "readers.frameworks.trainer",
     "Views": "readers.views",
     "collate": "readers.collation",
+    "collate_dict": "readers.collation",
     "pin_worker": "readers.pinning",
+    "prepare": "readers.frameworks.accelerate",
     "watch": "readers.waiting",
 }
 

@@ -16,6 +16,17 @@ def collate(samples: Sequence[tuple[Any, Any]]) -> list[Any]:
     return [images if stay_apart(images, targets) else default_collate(images), collate_targets(targets)]
 
 
+def collate_dict(samples: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+    """A `collate_fn`, or a `data_collator`, that gives the keyword arguments of a Hugging Face model."""
+    return as_model_inputs(*collate(samples))
+
+
+def as_model_inputs(images: Any, targets: Any) -> dict[str, Any]:
+    """A dict of several fields gives an argument for each. The one named "label" becomes "labels"."""
+    named = targets if isinstance(targets, dict) else {"labels": targets}
+    return {"pixel_values": images} | {"labels" if name == "label" else name: value for name, value in named.items()}
+
+
 def collate_targets(targets: list[Any]) -> Any:
     return targets if has_boxes(targets[0]) else default_collate(targets)
 

@@ -22,19 +22,14 @@ from readers.decode import read_image
 from readers.format.buffers import Records
 from readers.format.index import Array
 from readers.format.pack import Pack
-from readers.normalize import Normalizer, PackNormalize, check_not_for_prefetcher
+from readers.normalize import Normalizer, PackNormalize
 from readers.per_object import PerObject
+from readers.read_only import READ_ONLY, LazySequence, ReadOnlyList
 from readers.spatial import check_transform, run_together, without_empty_boxes
-from readers.targets import (
-    READ_ONLY,
-    LazyTargets,
-    ReadOnlyTargets,
-    spatial_targets,
-    stacked_masks,
-    stored_corners,
-    stored_targets,
-)
-from readers.transforms import Transform, run_steps, split_views
+from readers.steps import TransformInput, split_views, steps_given_a_guess
+from readers.targets import TargetReader, stored_corners
+from readers.transform_checks import check_normalized_once
+from readers.transforms import Transform, run_steps
 
 _CALLING_THREAD = CallingThread()
 
@@ -47,7 +42,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     With masks or boxes, `transform` takes and returns the image and the target.
 
     Transforms that we know run as compiled kernels, with the same distributions. `fuse=False` calls the transform's
-    own objects instead.
+    own objects instead. `transform_input` is "pil", "numpy" or "tensor", and by default is told from the transform.
+    `fields` chooses the labels that make the target, among which are "index" and "path".
     """
 
     # The transform that the dataset was made with. One that is assigned later may be timm's `create_loader`'s.
@@ -62,6 +58,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         normalize: bool = False,
         *,
         fuse: bool = True,
+        transform_input: str | None = None,
+        fields: str | Sequence[str] | None = None,
     ) -> None:
         if not isinstance(split, str | None):
             raise TypeError(f"The second argument is split=, not {type(split).__name__}. Pass transform= by name.")
@@ -78,16 +76,18 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.target_transform = target_transform
         self.normalize = normalize
         self.fuse = fuse
+        self.transform_input = transform_input
+        self.target_reader = TargetReader(self.pack, self.sample_numbers, fields)
 
         header = self.pack.header
         self.pack.records  # noqa: B018 (refuses a header that the index does not bear out, before len() is trusted)
         self.fields = {field.name: field for field in header.fields}
-        self.classes = list(header.classes)
+        self.classes = list(self.target_reader.classes)
         self.class_to_idx = {name: i for i, name in enumerate(self.classes)}
         self.mean, self.std = header.statistics.mean, header.statistics.std
         self.stored_dtype = TORCH_DTYPES[self.pack.codec.dtype]
         self.stored_normalized = self.pack.codec.is_normalized
-        self.is_spatial = header.is_spatial
+        self.is_spatial = self.target_reader.is_spatial
         self.ignore_index = header.recipe.ignore_index
         self._planned: tuple[Settings, Plan] | None = None
         self.plan()
@@ -103,7 +103,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     def __getstate__(self) -> dict[str, Any]:
         """A copy reads its targets from the pack, and checks its transform for itself."""
         state = vars(self) | {"_planned": None}
-        for name in ("_targets", "_per_object", "_move_check"):
+        for name in ("_targets", "_samples", "shapes", "_per_object", "_move_check"):
             state.pop(name, None)
         if self._given_transform is not self.transform:  # it may have been replaced because it does not pickle
             state.pop("_given_transform", None)
@@ -150,8 +150,32 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     @cached_property
     def _targets(self) -> Sequence[Any]:
         if self.is_spatial:
-            return LazyTargets(self._stored_target, self.sample_numbers)
-        return ReadOnlyTargets(stored_targets(self.pack, self.sample_numbers))
+            return LazySequence(self._stored_target, self.sample_numbers)
+        return ReadOnlyList(self.target_reader.stored(self.sample_numbers))
+
+    @property
+    def samples(self) -> Sequence[tuple[str, Any]]:
+        """Every sample's `(path, target)`, as in `ImageFolder`, and read-only. A path is relative to the source."""
+        return self._samples
+
+    @samples.setter
+    def samples(self, samples: Any) -> None:
+        raise AttributeError(READ_ONLY)
+
+    imgs = samples
+
+    @cached_property
+    def _samples(self) -> Sequence[tuple[str, Any]]:
+        if self.is_spatial:
+            return LazySequence(self._path_and_target, self.sample_numbers)
+        return ReadOnlyList(zip(map(self.pack.path, self.sample_numbers), self._targets, strict=True))
+
+    @cached_property
+    def shapes(self) -> Array:
+        """Read-only int64 [N, 2]: each sample's stored height and width."""
+        shapes = self.pack.shapes(np.arange(self.sample_numbers.start, self.sample_numbers.stop))
+        shapes.flags.writeable = False
+        return shapes
 
     @property
     def normalizer(self) -> Normalizer:
@@ -162,9 +186,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def plan(self) -> Plan:
         """Returns the plan for the transform as it is now, since users replace and edit transforms."""
-        planned = self._planned
-        if planned is None or not planned[0].are_current(self.transform, self.normalize, self.fuse):
-            planned = self._planned = Settings(self.transform, self.normalize, self.fuse), self._make_plan()
+        planned, settings = self._planned, (self.transform, self.normalize, self.fuse, self.transform_input)
+        if planned is None or not planned[0].are_current(*settings):
+            planned = self._planned = Settings(*settings), self._make_plan()
         return planned[1]
 
     def read_sample(self, sample: int, call: Call) -> tuple[Any, Any]:
@@ -189,18 +213,17 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def read_targets(self, samples: Array, workers: Workers, program: Program, *, stack: bool = False) -> Any:
         """Returns a list of the targets after the program's moves. With `stack`, masks may come as one tensor."""
-        numbers, shapes = samples.tolist(), program.shapes
+        reader, numbers, shapes = self.target_reader, samples.tolist(), program.shapes
         if not self.is_spatial:
-            return stored_targets(self.pack, numbers)
-        has_only_masks = len(self.fields) == 1 and self.pack.header.has_masks
-        if stack and has_only_masks and not self.target_transform and (shapes == shapes[0]).all():
-            return stacked_masks(self.pack, numbers, program.moves, shapes[0].tolist(), workers)
-        return spatial_targets(self.pack, numbers, self.sample_numbers.start, program.moves, shapes, workers)
+            return reader.stored(numbers)
+        if stack and reader.is_one_mask and not self.target_transform and (shapes == shapes[0]).all():
+            return reader.stacked_masks(numbers, program.moves, shapes[0].tolist(), workers)
+        return reader.spatial(numbers, program.moves, shapes, workers)
 
     def run(self, steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
         if self.is_spatial:
-            return run_together(steps, image, target, self._per_object)
-        return run_steps(steps, image), target
+            return run_together(steps, image, target, self._per_object, self._guessed)
+        return run_steps(steps, image, self._guessed), target
 
     def finish_targets(self, targets: Any) -> Any:
         if self.is_spatial and isinstance(targets, list):
@@ -211,11 +234,14 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         header = self.pack.header
         if self.is_spatial:
             check_transform(self.transform)
-        if (self.normalize or self.stored_normalized) and self.transform is not self._given_transform:
-            check_not_for_prefetcher(self.transform)
+        was_assigned = self.transform is not self._given_transform
+        if self.normalize or self.stored_normalized:
+            check_normalized_once(self.transform, stored_normalized=self.stored_normalized, was_assigned=was_assigned)
         for name in ("_per_object", "_move_check"):  # which hold what they found out about the last transform
             vars(self).pop(name, None)
-        steps, views = split_views(self.transform, normalize=self.normalize, stored=self.stored_dtype)
+        given = TransformInput(kind=self.transform_input, dtype=self.stored_dtype, was_assigned=was_assigned)
+        steps, views = split_views(self.transform, given)
+        self._guessed = set() if self.transform_input else steps_given_a_guess(steps, views)
         if self.normalize and not self.stored_normalized:
             for last in views or [steps]:
                 last.append(PackNormalize(header.statistics))
@@ -224,16 +250,18 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             dtype=self.stored_dtype,
             channels=header.recipe.channels,
             targets=Targets.STORED if self.is_spatial else Targets.NONE,
-            has_boxes=header.field_of_kind("boxes") is not None,
-            has_masks=header.has_masks,
+            has_boxes="boxes" in self.target_reader.kinds,
+            has_masks="mask" in self.target_reader.kinds,
         )
         return Plan(steps, state, fuse=self.fuse, views=views)
 
     def _stored_target(self, sample: int) -> Any:
         if not self.is_spatial:
-            return stored_targets(self.pack, [sample])[0]
-        shapes = self.pack.shapes(np.array([sample]))
-        return spatial_targets(self.pack, [sample], self.sample_numbers.start, (), shapes, _CALLING_THREAD)[0]
+            return self.target_reader.stored([sample])[0]
+        return self.target_reader.spatial([sample], (), self.pack.shapes(np.array([sample])), _CALLING_THREAD)[0]
+
+    def _path_and_target(self, sample: int) -> tuple[str, Any]:
+        return self.pack.path(sample), self._stored_target(sample)
 
     @cached_property
     def _move_check(self) -> MoveCheck:
@@ -245,8 +273,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     @cached_property
     def _per_object(self) -> PerObject:
-        per_image = {field.name for field in self.fields.values() if field.kind != "boxes"}
-        return PerObject(per_image, self._other_targets)
+        return PerObject(set(self.target_reader.names) - {"boxes"}, self._other_targets)
 
     def _other_targets(self, boxes: int) -> Iterator[Any]:
         """Yields a target after each step of the transform, for a sample that has another number of boxes."""
@@ -260,7 +287,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             return
         sample = first + int(others[0])
         image, target = read_image(self.pack, sample), self._stored_target(sample)
-        by_name_alone = PerObject(self.fields.keys() - {"boxes"}, lambda boxes: ())
+        by_name_alone = PerObject(set(self.target_reader.names) - {"boxes"}, lambda boxes: ())
         for step in self.plan().steps:
             if type(step) is not v2.SanitizeBoundingBoxes:  # which might leave it the same number after all
                 image, target = run_together([step], image, target, by_name_alone)

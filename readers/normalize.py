@@ -8,11 +8,9 @@ from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
 from readers.format.recipe import Statistics
-from readers.transforms import OwnStep, Transform, steps_of
+from readers.transforms import OwnStep
 
 _FULL_SCALES = {torch.uint8: 255, torch.uint16: 65535}
-# With its prefetcher, timm's `create_loader` ends the transform with one of these.
-_TIMM_PREFETCHER_STEPS = ("MaybePILToTensor", "ToNumpy")
 
 
 @lru_cache(maxsize=64)
@@ -48,17 +46,6 @@ class Normalizer(torch.nn.Module):
         if images.is_cpu:  # where mixing types costs a second batch of fresh memory
             return images.float().mul_(scale).add_(shift).to(scale.dtype)
         return torch.addcmul(shift, images.float() if images.dtype == torch.uint16 else images, scale)
-
-
-def check_not_for_prefetcher(transform: Transform | None) -> None:
-    """Refuses a transform whose output timm's prefetcher casts to uint8, and then normalizes itself."""
-    for kind in map(type, steps_of(transform)[-1:]):
-        if kind.__module__.startswith("timm.") and kind.__name__ in _TIMM_PREFETCHER_STEPS:
-            raise ValueError(
-                f"The transform was replaced by one that ends in timm's {kind.__name__}, as create_loader does. timm's "
-                "prefetcher needs uint8 and normalizes by itself, so remove normalize=True, and use no float16 pack. "
-                "If you do not use the prefetcher, pass the transform to LMDBDataset(transform=...)."
-            )
 
 
 class PackNormalize(OwnStep):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from torch.utils.data import get_worker_info
 
-from readers.machine import allowed_cores_by_node, local_rank, local_ranks
+from readers.launchers import local_rank
+from readers.machine import allowed_cores_by_node, ranks_on_allowed_cores
 
 
 def pin_worker(worker_id: int) -> None:
@@ -14,8 +15,8 @@ def pin_worker(worker_id: int) -> None:
     if info is None:
         raise RuntimeError("pin_worker runs in a DataLoader's workers. Pass it as worker_init_fn=readers.pin_worker.")
     if hasattr(os, "sched_setaffinity"):
-        nodes = allowed_cores_by_node()
-        os.sched_setaffinity(0, cores_for(nodes, local_rank(), local_ranks(), worker_id, info.num_workers))
+        nodes, ranks = allowed_cores_by_node(), ranks_on_allowed_cores()
+        os.sched_setaffinity(0, cores_for(nodes, local_rank() % ranks, ranks, worker_id, info.num_workers))
 
 
 def cores_for(nodes: Sequence[Sequence[int]], rank: int, ranks: int, worker: int, workers: int) -> list[int]:

@@ -1,7 +1,7 @@
 """Targets that lie on the pixels: masks and boxes. They go through the transform together with their image."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,10 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from readers.adapters.albumentations import AlbumentationsStep
+from readers.adapters.image_processors import image_processor_of
 from readers.per_object import PerObject
-from readers.transforms import FROM_PIL, OwnStep, Transform, callables_in, is_v1, run_step
+from readers.transforms import FROM_PIL, OwnStep, Transform, call_on_guess, callables_in, is_v1, run_step
 from readers.views import Views
 
 _FLAGS = ("iscrowd", "difficult")
@@ -25,6 +27,11 @@ def check_transform(transform: Transform | None) -> None:
     for part in callables_in(transform):
         if isinstance(part, Views):
             raise ValueError("Views cannot be used with masks or boxes, since a sample has one target for all views.")
+        if image_processor_of(part) is not None:
+            raise ValueError(
+                f"This pack has masks or boxes, which {type(part).__name__} would leave behind. Resize with "
+                "torchvision.transforms.v2, and Normalize with the processor's image_mean and image_std."
+            )
         if is_v1(part) and not isinstance(part, (v1.Compose, *_IMAGE_ALONE)):
             raise ValueError(
                 f"This pack has masks or boxes, which the v1 transform {type(part).__name__} would leave behind. "
@@ -32,20 +39,25 @@ def check_transform(transform: Transform | None) -> None:
             )
 
 
-def run_together(steps: Sequence[Transform], image: Any, target: Any, per_object: PerObject) -> tuple[Any, Any]:
-    """Runs each step on the image and its target, and returns both."""
+def run_together(
+    steps: Sequence[Transform], image: Any, target: Any, per_object: PerObject, guessed: Container[int] = ()
+) -> tuple[Any, Any]:
+    """Runs each step on the image and its target, and returns both. `guessed` is as for `run_steps`."""
 
     def on_both(image: Any) -> Any:
         nonlocal target
         marked = image.as_subclass(tv_tensors.Image) if isinstance(image, torch.Tensor) else image
+        call = _with_our_sanitizing(step, per_object)
         try:
-            result = _with_our_sanitizing(step, per_object)(marked, target)
+            result = call_on_guess(call, marked, target) if id(step) in guessed else call(marked, target)
         except TypeError as error:
             error.add_note("This pack has masks or boxes, so each step of the transform is given (image, target).")
             raise
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"This pack has masks or boxes, so {step!r} must return (image, target).")
         image, target = result
+        if isinstance(step, AlbumentationsStep):
+            target = without_empty_boxes(target, per_object)
         return image.as_subclass(torch.Tensor) if isinstance(image, torch.Tensor) else image
 
     for step in steps:

@@ -1,7 +1,7 @@
 """Stored labels to the targets that a model trains on."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,53 +13,83 @@ from readers.format.fields import NO_LABEL, read_labels
 from readers.format.geometry import Size
 from readers.format.index import Array
 from readers.format.pack import Pack
-
-READ_ONLY = "targets are the pack's own. To relabel, use target_transform or override __getitem__."
-
-
-def stored_targets(pack: Pack, samples: Sequence[int]) -> list[Any]:
-    """For a pack without masks and boxes: one field's value, a dict of several, or -1 for none."""
-    fields = pack.header.fields
-    if len(fields) == 1:
-        return _field_targets(pack, 0, samples)
-    if not fields:
-        return [NO_LABEL] * len(samples)
-    columns = [_field_targets(pack, number, samples) for number in range(len(fields))]
-    return [{field.name: value for field, value in zip(fields, row, strict=True)} for row in zip(*columns, strict=True)]
+from readers.format.recipe import SPATIAL_KINDS
 
 
-def spatial_targets(
-    pack: Pack, samples: Sequence[int], first: int, moves: Sequence[Move], shapes: Array, workers: Workers
-) -> list[Any]:
-    """Returns a Mask or a dict for each sample, after `moves` have left its image in its row of `shapes`.
+class TargetReader:
+    """The targets of one split of a pack, made of the chosen fields. It takes the pack's sample numbers.
 
-    `first` is the sample that has the index 0 in its dataset.
+    One name gives its field's value, a list gives a dict, and None gives whichever suits the pack's number of fields.
     """
-    canvases, boxes = shapes.tolist(), _moved_boxes(pack, samples, moves)
 
-    def target_of(i: int) -> Any:
-        target: dict[str, Any] = {}
-        for number, field in enumerate(pack.header.fields):
-            if field.kind == "mask":
-                mask = np.empty(canvases[i], np.int64)
-                _read_mask_into(mask, pack, samples[i], moves, i)
-                target[field.name] = torch.from_numpy(mask).as_subclass(tv_tensors.Mask)
-            elif field.kind == "boxes":
-                target |= _box_target(boxes[i], tuple(canvases[i]), pack.image_id(samples[i]), samples[i] - first)
-            else:
-                [target[field.name]] = _field_targets(pack, number, [samples[i]])
-        return target if len(target) > 1 else target.popitem()[1]
+    def __init__(self, pack: Pack, sample_numbers: range, fields: str | Sequence[str] | None) -> None:
+        self._pack, self._first = pack, sample_numbers.start
+        self._numbers = {field.name: number for number, field in enumerate(pack.header.fields)}
+        if not isinstance(fields, str | list | tuple | None):
+            raise TypeError(f"fields must be a name or a list of names, not {type(fields).__name__}.")
+        self.names = list(self._numbers if fields is None else [fields] if isinstance(fields, str) else fields)
+        known = list(dict.fromkeys([*self._numbers, "index", "path"]))
+        for name in self.names:
+            if name not in known:
+                raise ValueError(f"{pack.root} has no field {name!r}. It has: {', '.join(map(repr, known))}.")
+        self._is_dict = len(self.names) > 1 if fields is None else not isinstance(fields, str)
+        self._chosen = {name: pack.header.fields[self._numbers[name]] for name in self.names if name in self._numbers}
+        self.kinds = {field.kind for field in self._chosen.values()}
+        self.is_spatial = bool(self.kinds & set(SPATIAL_KINDS))
+        self.classes = next((field.classes for field in self._chosen.values() if field.classes), ())
+        if not self._chosen:  # since "index" and "path" have no classes of their own
+            self.classes = pack.header.classes
 
-    return workers.each(target_of, len(samples))
+    @property
+    def is_one_mask(self) -> bool:
+        return self.kinds == {"mask"} and not self._is_dict
 
+    def stored(self, samples: Sequence[int]) -> list[Any]:
+        """Returns the targets where there are no masks and boxes. Without any label, each is -1."""
+        columns = [self._column(name, samples) for name in self.names]
+        if self._is_dict:
+            return [
+                {name: column[i] for name, column in zip(self.names, columns, strict=True)} for i in range(len(samples))
+            ]
+        return columns[0] if columns else [NO_LABEL] * len(samples)
 
-def stacked_masks(
-    pack: Pack, samples: Sequence[int], moves: Sequence[Move], shape: Size, workers: Workers
-) -> torch.Tensor:
-    """Returns int64 [B, H, W], for a pack whose only label is its masks."""
-    masks = workers.memory(len(samples) * shape[0] * shape[1] * 8).view(np.int64).reshape(-1, *shape)
-    workers.each(lambda i: _read_mask_into(masks[i], pack, samples[i], moves, i), len(samples))
-    return torch.from_numpy(masks)
+    def spatial(self, samples: Sequence[int], moves: Sequence[Move], shapes: Array, workers: Workers) -> list[Any]:
+        """Returns a Mask or a dict for each sample, after `moves` have left its image in its row of `shapes`."""
+        pack, canvases = self._pack, shapes.tolist()
+        boxes = _moved_boxes(pack, samples, moves) if "boxes" in self.kinds else []
+
+        def target_of(i: int) -> Any:
+            target: dict[str, Any] = {}
+            for name in self.names:
+                kind = self._chosen[name].kind if name in self._chosen else None
+                if kind == "mask":
+                    mask = np.empty(canvases[i], np.int64)
+                    _read_mask_into(mask, pack, samples[i], moves, i)
+                    target[name] = torch.from_numpy(mask).as_subclass(tv_tensors.Mask)
+                elif kind == "boxes":
+                    index = samples[i] - self._first
+                    target |= _box_target(boxes[i], tuple(canvases[i]), pack.image_id(samples[i]), index)
+                elif name != "index" or name not in target:
+                    [target[name]] = self._column(name, [samples[i]])
+            return target.popitem()[1] if self.is_one_mask else target
+
+        return workers.each(target_of, len(samples))
+
+    def stacked_masks(
+        self, samples: Sequence[int], moves: Sequence[Move], shape: Size, workers: Workers
+    ) -> torch.Tensor:
+        """Returns int64 [B, H, W], if the target is one mask."""
+        masks = workers.memory(len(samples) * shape[0] * shape[1] * 8).view(np.int64).reshape(-1, *shape)
+        workers.each(lambda i: _read_mask_into(masks[i], self._pack, samples[i], moves, i), len(samples))
+        return torch.from_numpy(masks)
+
+    def _column(self, name: str, samples: Sequence[int]) -> list[Any]:
+        """A pack's own field of the name "index" or "path" comes first."""
+        if name in self._numbers:
+            return _field_targets(self._pack, self._numbers[name], samples)
+        if name == "index":
+            return [sample - self._first for sample in samples]
+        return list(map(self._pack.path, samples))
 
 
 def _read_mask_into(out: Array, pack: Pack, sample: int, moves: Sequence[Move], i: int) -> None:
@@ -67,9 +97,7 @@ def _read_mask_into(out: Array, pack: Pack, sample: int, moves: Sequence[Move], 
 
 
 def _moved_boxes(pack: Pack, samples: Sequence[int], moves: Sequence[Move]) -> list[Array]:
-    """Returns each sample's BOXes, or nothing for a pack without boxes."""
-    if pack.header.field_of_kind("boxes") is None:
-        return []
+    """Returns each sample's BOXes."""
     boxes, owners = _stored_boxes(pack, samples)
     boxes["corners"] = transform_boxes(moves, boxes["corners"], owners)
     kept = ~np.isnan(boxes["corners"][:, 0])
@@ -97,50 +125,6 @@ def _box_target(boxes: Array, canvas: Size, image_id: int | str, index: int) -> 
     }
     corners = tv_tensors.BoundingBoxes(torch.from_numpy(boxes["corners"].copy()), format="XYXY", canvas_size=canvas)
     return {"boxes": corners} | {name: torch.from_numpy(np.array(value, np.int64)) for name, value in integers.items()}
-
-
-def _refuse_edit(*_: Any, **__: Any) -> NoReturn:
-    raise TypeError(READ_ONLY)
-
-
-class ReadOnlyTargets(list[Any]):
-    """A list that refuses edits, since they would relabel nothing. Its slices and copies are plain lists."""
-
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_edit
-    append = extend = insert = pop = remove = clear = sort = reverse = _refuse_edit
-
-    def __init__(self, targets: Iterable[Any]) -> None:
-        super().__init__(_ReadOnlyFields(target) if isinstance(target, dict) else target for target in targets)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (), None, iter(self)
-
-
-class _ReadOnlyFields(dict[str, Any]):
-    """One sample's labels, in a pack with several. Its copies are plain dicts."""
-
-    __setitem__ = __delitem__ = __ior__ = _refuse_edit
-    update = setdefault = pop = popitem = clear = _refuse_edit
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (), None, None, iter(self.items())
-
-
-class LazyTargets(Sequence[Any]):
-    """Reads each target on demand, since all of a pack's masks at once would not fit in memory."""
-
-    __setitem__ = __delitem__ = _refuse_edit
-
-    def __init__(self, read: Callable[[int], Any], samples: range) -> None:
-        self._read, self._samples = read, samples
-
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(map(self._read, self._samples[index]))
-        return self._read(self._samples[index])
 
 
 def _field_targets(pack: Pack, number: int, samples: Sequence[int]) -> list[Any]:

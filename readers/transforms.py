@@ -1,18 +1,16 @@
 """Runs a user's transform, which may have been written for ImageFolder's PIL images, on a decoded tensor."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.utils._pytree import tree_map_only
 from torchvision import transforms as v1
-from torchvision import tv_tensors
 from torchvision.transforms import v2
-from torchvision.transforms.functional import to_pil_image
 
-from readers.views import Views
+from readers.images import as_array, as_pil
 
 Transform = Callable[..., Any]
 
@@ -20,16 +18,8 @@ TO_TENSOR = (v1.ToTensor, v2.ToTensor)
 PIL_TO_TENSOR = (v1.PILToTensor, v2.PILToTensor)
 NORMALIZE = (v1.Normalize, v2.Normalize)
 CASTS = (v2.ToDtype, v1.ConvertImageDtype, v2.ConvertImageDtype)
-_TO_PIL = (v1.ToPILImage, v2.ToPILImage)
 _ANY_DTYPE = (*CASTS, *NORMALIZE, v1.Lambda, v2.Lambda)
 FROM_PIL = TO_TENSOR + PIL_TO_TENSOR
-
-# These read floats as 0..1 and clamp to it, which would ruin normalized pixels.
-_NEED_PLAIN_PIXELS = frozenset(
-    "AugMix AutoAugment ColorJitter GaussianNoise Grayscale JPEG RandAugment RandomAdjustSharpness "  # noqa: SIM905
-    "RandomAutocontrast RandomEqualize RandomGrayscale RandomInvert RandomPhotometricDistort RandomPosterize "
-    "RandomSolarize ToPILImage TrivialAugmentWide".split()
-)
 
 
 def steps_of(transform: Transform | None) -> list[Transform]:
@@ -60,46 +50,36 @@ class OwnStep:
 
 class AsPil(OwnStep):
     def __call__(self, image: Any) -> Any:
-        return image if isinstance(image, Image.Image) else to_pil_image(image)
+        return as_pil(image)
 
 
-as_pil = AsPil()
+class AsArray(OwnStep):
+    def __call__(self, image: Any) -> Any:
+        return np.ascontiguousarray(as_array(image))
 
 
-def prepare_steps(transform: Transform | None, *, normalize: bool, stored: torch.dtype) -> list[Transform]:
-    """The checked steps. If any need a PIL image, as ImageFolder gave them, the first is `as_pil`."""
-    for part in callables_in(transform):
-        _check_part(part, normalize, stored == torch.float16)
-    steps = steps_of(transform)
+def run_steps(steps: Sequence[Transform], image: Any, guessed: Container[int]) -> Any:
     for step in steps:
-        if isinstance(step, list | tuple):
-            raise TypeError("A transform is one callable, not a list. Wrap the steps in v2.Compose([...]).")
-        if isinstance(step, type) and step.__module__.startswith("torchvision"):
-            raise TypeError(f"The transform has the class {step.__name__}. Call it: {step.__name__}(...).")
-    for number, step in enumerate(steps):
-        parts = list(callables_in(step))
-        if stored != torch.uint8 or any(isinstance(part, _TO_PIL) for part in parts):
-            break
-        if any(isinstance(part, FROM_PIL) or type(part).__name__ == "MaybePILToTensor" for part in parts):  # timm's
-            return [as_pil, *steps] if number or type(step) not in FROM_PIL else steps
-    return steps
-
-
-def split_views(
-    transform: Transform | None, *, normalize: bool, stored: torch.dtype
-) -> tuple[list[Transform], list[list[Transform]]]:
-    """Returns the prepared steps. If the last is `Views`, each view's steps stand apart in its place."""
-    steps = prepare_steps(transform, normalize=normalize, stored=stored)
-    if not steps or type(views := steps[-1]) is not Views:
-        return steps, []
-    shared = [] if steps[:-1] == [as_pil] else steps[:-1]
-    return shared, [prepare_steps(view, normalize=normalize, stored=stored) for view in views.transforms]
-
-
-def run_steps(steps: Sequence[Transform], image: Any) -> Any:
-    for step in steps:
-        image = run_step(step, step, image)
+        image = run_step(step, partial(call_on_guess, step) if id(step) in guessed else step, image)
     return image
+
+
+def call_on_guess(step: Transform, image: Any, *targets: Any) -> Any:
+    """Calls a step that may have been written for PIL images. `np.array` would hand it the axes in another order."""
+    if not isinstance(image, torch.Tensor):
+        return step(image, *targets)
+    vars(image)["__array__"] = _refuse_array  # which NumPy looks for on the instance
+    try:
+        return step(image, *targets)
+    finally:
+        del vars(image)["__array__"]
+
+
+def _refuse_array(*_: Any, **__: Any) -> NoReturn:
+    raise ValueError(
+        "The transform makes an array of its image, which is a [C, H, W] tensor here, but [H, W, C] from ImageFolder. "
+        "Pass LMDBDataset transform_input='numpy' or 'pil' for channels last, or 'tensor' for channels first."
+    )
 
 
 def run_step(step: Transform, call: Transform, image: Any) -> Any:
@@ -123,7 +103,7 @@ def run_step(step: Transform, call: Transform, image: Any) -> Any:
         return call(image)
     except (TypeError, AttributeError) as error:
         if "should be PIL" in str(error) or "'Tensor' object" in str(error):
-            error.add_note("This step was given a tensor. If it needs a PIL image, put ToPILImage() first.")
+            error.add_note("This step was given a tensor. If it needs a PIL image, pass transform_input='pil'.")
         raise
 
 
@@ -136,28 +116,6 @@ def _to_uint16(image: torch.Tensor) -> torch.Tensor:
 
 def _to_float16(image: torch.Tensor) -> torch.Tensor:
     return image.to(torch.float16) if image.is_floating_point() else image
-
-
-def _check_part(part: Any, normalize: bool, stored_normalized: bool) -> None:
-    """Refuses what would normalize twice, or read normalized pixels as plain ones."""
-    name, module = type(part).__name__, type(part).__module__
-    # torchvision's weights carry presets that normalize; timm, kornia and others have their own Normalize.
-    if isinstance(part, NORMALIZE) or name == "Normalize" or module == "torchvision.transforms._presets":
-        if stored_normalized:
-            raise ValueError(f"A float16 pack is already normalized. Remove {name} from the transform.")
-        if normalize:
-            raise ValueError(
-                f"Both normalize=True and the transform's {name} would normalize. Remove {name} to use the "
-                "pack's statistics, or normalize=True to use your own."
-            )
-    if stored_normalized and module.startswith("torchvision"):
-        to_integers = isinstance(part, CASTS) and not getattr(part.dtype, "is_floating_point", True)
-        fill = for_type(getattr(part, "fill", None), tv_tensors.Image, torch.Tensor) or 0
-        if name in _NEED_PLAIN_PIXELS or to_integers or np.any(fill):
-            raise ValueError(
-                f"{part} works on plain pixel values, but a float16 pack holds normalized ones. "
-                "Remove it, or build the pack with --codec raw."
-            )
 
 
 def callables_in(value: Any) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sets up, then builds, verifies, reports and trains on generated pictures, all in demo/.
-source "$(dirname "$0")/setup.sh"
+EXTRAS="" source "$(dirname "$0")/setup.sh"
 python scripts/make_samples.py demo/raw
 packer build demo/raw demo/out.lmdb --size 64 --overwrite
 packer verify demo/out.lmdb

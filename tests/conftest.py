@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import build, fill
+from helpers import build, examples, fill
 from hypothesis import settings
 
 from readers.loader import cuda, on_device
 
+os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1")  # which would go online
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -35,6 +36,28 @@ def packs(source, tmp_path_factory):
     for codec in ("jpeg", "raw", "float16"):
         build(source, root / codec, "--size", 32, "--codec", codec)
     return {path.name: path for path in root.iterdir()}
+
+
+@pytest.fixture(scope="session")
+def lossless(tmp_path_factory):
+    """A folder of 14 PNG files for `ImageFolder`, and a pack with the same pixels. Shared: do not change them."""
+    root = tmp_path_factory.mktemp("lossless")
+    fill(root / "raw", [f"{'abc'[i % 3]}/{i:02}.png" for i in range(14)], 45, 62)
+    build(root / "raw", root / "pack", "--codec", "raw")
+    return root / "raw", root / "pack"
+
+
+@pytest.fixture
+def recipe(pack, monkeypatch):
+    """Runs one of a page's examples beside an out.lmdb, and returns its variables."""
+    monkeypatch.chdir(pack.rename(pack.with_name("out.lmdb")).parent)
+
+    def run(page, heading):
+        scope = {"__name__": "recipe"}
+        exec(examples(page, heading)[0], scope)
+        return scope
+
+    return run
 
 
 @pytest.fixture

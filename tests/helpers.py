@@ -76,9 +76,18 @@ def contents(root):
     return {path.name: path.read_bytes() for path in root.iterdir() if path.is_file()}
 
 
-def examples(page):
-    """The Python code blocks of a page of the docs."""
-    return re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / page).read_text(), re.S)
+def examples(page, heading=""):
+    """The Python code blocks of a page of the docs, from a heading on."""
+    text = (Path(__file__).parents[1] / page).read_text()
+    return re.findall(r"```python\n(.*?)```", text[text.index(f"## {heading}") if heading else 0 :], re.S)
+
+
+def torchrun(ranks, *arguments):
+    """Runs a script on CPU ranks that meet on loopback, and returns what they print."""
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--rdzv-backend", "c10d"]
+    launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    command = [sys.executable, *map(str, (*launch, *arguments))]
+    return subprocess.check_output(command, text=True, timeout=300, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
 
 
 def with_startup(home, code):

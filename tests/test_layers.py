@@ -9,7 +9,7 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[1]
 # A module may import from its own layer and from those above it in its list.
-CORE = [["readers.compiled"], ["readers.format", "readers.machine"]]
+CORE = [["readers.compiled"], ["readers.format", "readers.machine", "readers.launchers"]]
 LAYERS = {
     "readers": [
         *CORE,
@@ -17,7 +17,7 @@ LAYERS = {
         ["readers.augment"],
         ["readers.targets", "readers.dataset"],
         ["readers.loader"],
-        ["readers.waiting", "readers.trials"],
+        ["readers.waiting", "readers.trials", "readers.frameworks"],
     ],
     "packer": [
         *CORE,

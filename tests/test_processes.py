@@ -10,13 +10,12 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import readers
 from readers import LMDBDataset, Loader
-from readers.loader import loader as loader_module
-from readers.loader import processes, worker_choice
+from readers.loader import options as loader_options
+from readers.loader import worker_choice
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux uses processes unasked")
 
@@ -40,7 +39,7 @@ class SlowWithGenerator(Slow):
 
 @pytest.fixture
 def two_cores(monkeypatch):
-    monkeypatch.setattr(loader_module, "usable_cores", lambda: 2)
+    monkeypatch.setattr(loader_options, "usable_cores", lambda: 2)
     monkeypatch.setattr(worker_choice, "_LEAST_EPOCH_SECONDS", 0.01)
 
 
@@ -57,9 +56,12 @@ def test_processes_are_used_where_a_step_dominates_and_it_is_safe(packs, two_cor
         {0}
     ] * 3
     assert in_workers(loader(SlowWithGenerator())) == {0}
+    failed = loader(SlowWithGenerator())
+    list(failed)
+    assert "generator of its own" in repr(failed)
     assert in_workers(loader(SlowWithGenerator(), num_workers=1)) == {1}
     monkeypatch.setattr(worker_choice.shutil, "disk_usage", lambda path: psutil.disk_usage("/")._replace(free=1000))
-    assert in_workers(loader(Slow())) == {0}
+    assert in_workers(loader(Slow())) == {0} and "/dev/shm is too small" in repr(loader(Slow()))
 
 
 def test_a_step_with_hidden_state_stays_on_threads(packs, two_cores):
@@ -140,13 +142,9 @@ def test_workers_end_with_their_pass_and_kept_targets_hold_no_files(packs):
     assert process.num_fds() < before + len(kept)
 
 
-def test_workers_can_be_spawned(packs, monkeypatch):
-    monkeypatch.setattr(
-        processes,
-        "DataLoader",
-        lambda *given, **options: DataLoader(*given, **options | {"multiprocessing_context": "spawn"}),
-    )
-    assert in_workers(Loader(LMDBDataset(packs["raw"], transform=Slow()), 6, num_workers=1)) == {1}
+def test_workers_can_be_spawned(packs):
+    dataset = LMDBDataset(packs["raw"], transform=Slow())
+    assert in_workers(Loader(dataset, 6, num_workers=1, multiprocessing_context="spawn")) == {1}
 
 
 def test_print_and_watch_name_the_step_that_costs_the_most(packs):

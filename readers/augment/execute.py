@@ -19,7 +19,8 @@ from readers.augment.program import Program, ReadBoxes
 from readers.compiled.copying import size_of
 from readers.format.buffers import ALIGNMENT_BYTES
 from readers.format.index import Array
-from readers.transforms import Transform, as_pil
+from readers.images import as_pil
+from readers.transforms import Transform
 
 _UNIT_RANGE_SLACK = 1e-4  # for rounding
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torchvision.transforms import v2
 
+from readers.adapters.image_processors import image_processor_of
 from readers.augment.ops import maker_of, op_for
 from readers.augment.ops.op import ImageState, Op, Targets
 from readers.augment.primitives import Layout
@@ -150,7 +151,7 @@ class Settings:
         self._transform, self._options = transform, options
         watched: list[Collection[Any]] = []
         for part in callables_in(transform):
-            if maker_of(part) or type(part) in _HOLDERS:
+            if maker_of(part) or type(part) in _HOLDERS or image_processor_of(part) is not None:
                 attributes = vars(part).values()
                 watched += [attributes, *(value for value in attributes if isinstance(value, list))]
                 if isinstance(part, torch.nn.Sequential | torch.nn.ModuleList):

@@ -1,4 +1,4 @@
-"""A batch's parts to one batch, and batches to their device."""
+"""A batch's parts to one batch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import default_collate
-from torchvision import tv_tensors
 
 from readers.augment.execute import Samples
 from readers.augment.images import concatenate
@@ -54,7 +52,7 @@ def collate_parts(parts: Sequence[Part], collate_fn: Callable[[list[Any]], Any] 
         samples = [samples[position] for position in order]
     whole = [sample for sample, _, _ in samples]
     if collate_fn:
-        return collate_fn(whole)
+        return threads.call(lambda: collate_fn(whole))
     if type(whole[0]) not in (tuple, list):
         return default_collate(whole)
     images, *others = map(list, zip(*whole, strict=True))
@@ -111,35 +109,3 @@ def _stack_images(images: list[Any], name: Callable[[int], str], threads: Thread
     out = threads.empty((len(images), height, width, channels), first.dtype)
     threads.share(lambda part: torch.stack([i.permute(1, 2, 0) for i in images[part]], out=out[part]), len(out), 16)
     return out.permute(0, 3, 1, 2)
-
-
-def deliver(batch: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
-    """`batch` with its tensors on `device`, and its images (its first part) channels-last and in `dtype`."""
-
-    def move(tensor: torch.Tensor) -> torch.Tensor:
-        if not tensor.is_cpu or device.type == "cpu":
-            return tensor
-        moved = upload(tensor, device)
-        return tv_tensors.wrap(moved, like=tensor) if isinstance(tensor, tv_tensors.TVTensor) else moved
-
-    def shape(images: torch.Tensor) -> torch.Tensor:
-        layout = torch.channels_last if images.dim() == 4 else torch.preserve_format
-        return images.to(dtype if dtype and images.is_floating_point() else images.dtype, memory_format=layout)
-
-    batch = tree_map_only(torch.Tensor, move, batch)
-    is_sequence = type(batch) in (list, tuple) and len(batch) > 0
-    images = tree_map_only(_is_image, shape, batch[0] if is_sequence else batch)
-    if dtype and not any(_is_image(leaf) and leaf.dtype == dtype for leaf in tree_leaves(images)):
-        raise needs_floats(dtype)
-    return type(batch)([images, *batch[1:]]) if is_sequence else images
-
-
-def needs_floats(dtype: torch.dtype) -> ValueError:
-    return ValueError(
-        f"dtype={dtype} needs normalized images, but these are integers. "
-        "Pass normalize=True to the dataset, or leave out dtype."
-    )
-
-
-def _is_image(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor) and leaf.dim() >= 3

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from readers.decode import MISSING_DECODER, decode_on_device, trial_record
 from readers.format.index import Array
+from readers.loader.tensors import tensors_in
 
 # With fewer threads than this, a batch takes them so long that it holds up nvJPEG's.
 _CPU_HELPS_THREADS = 4
@@ -77,9 +77,9 @@ class Cuda:
         """Makes the caller's stream wait for the batch, and keeps its memory from reuse while that stream needs it."""
         stream = torch.cuda.current_stream(self.device)
         stream.wait_event(ready)
-        for leaf in tree_leaves(batch):
-            if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
-                leaf.record_stream(stream)
+        for tensor in tensors_in(batch):
+            if tensor.is_cuda:
+                tensor.record_stream(stream)
         return batch
 
     def decode(self, records: Sequence[Array], slack: int) -> torch.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from readers.augment.plan import Plan
 from readers.loader.costs import Costs
-from readers.transforms import AsPil
+from readers.transforms import AsArray, AsPil
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class DatasetDescription:
     name: str
     decoders: str | None  # None for a dataset whose own `__getitem__` is called
     workers: str = "CPU threads"
+    why_these_workers: str | None = None
     cache: str | None = None
     steps: tuple[StepDescription, ...] = ()
     is_spatial: bool = False
@@ -48,7 +49,12 @@ class DatasetDescription:
     def lines(self) -> Iterator[str]:
         if self.decoders is None:
             yield f"{self.name}.__getitem__: per sample, on {self.workers}"
-            return
+        else:
+            yield from self._plan_lines()
+        if self.why_these_workers:
+            yield f"  on {self.workers}, since {self.why_these_workers}"
+
+    def _plan_lines(self) -> Iterator[str]:
         yield self.name
         yield f"  decode: {self.decoders}" + (f", once (cache={self.cache!r})" if self.cache else "")
         for step in self.steps:
@@ -65,7 +71,7 @@ def describe_steps(
 ) -> Iterator[StepDescription]:
     """The last run of fused steps is on `last_device`, and any before it on the CPU."""
     for step, segment in plan.expected():
-        if isinstance(step, AsPil):
+        if isinstance(step, AsPil | AsArray):
             continue
         if segment is None:
             yield StepDescription(_name_of(step), None, costs.step_seconds.get(id(step), 0) if costs else 0, view)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -12,6 +13,7 @@ from readers.augment.primitives import Layout
 from readers.format.index import Array
 from readers.loader.flat import FlatDataset
 from readers.loader.order import Batch
+from readers.loader.tensors import split
 
 _MERGED_SAMPLES = 2048
 _SMALL_PIXELS = 64 * 64
@@ -26,32 +28,48 @@ class Job:
     def merged(self) -> Batch:
         return Batch(_indices(self.batches), np.concatenate([batch.keys for batch in self.batches]))
 
+    def singles(self) -> list["Job"]:
+        return [Job([batch], self.coming[:0]) for batch in self.batches]
+
     def split(self, made: Any) -> Iterator[tuple[Batch, Any]]:
-        """Each batch and its part of `made`, which is a list of tensors if several were merged."""
+        """Yields each batch and its part of `made`."""
         sizes = [len(batch.indices) for batch in self.batches]
-        parts = map(list, zip(*(tensor.split(sizes) for tensor in made), strict=True)) if len(sizes) > 1 else [made]
-        return zip(self.batches, parts, strict=True)
+        return zip(self.batches, split(made, sizes) if len(sizes) > 1 else [made], strict=True)
+
+
+class Failure:
+    """Takes the place of a batch that could not be made."""
+
+    def __init__(self, error: BaseException) -> None:
+        # A StopIteration from the user's code would pass for the end of the epoch.
+        if isinstance(error, StopIteration):
+            error, cause = RuntimeError("A step or a collate_fn raised StopIteration."), error
+            error.__cause__ = cause
+        self._errors = [error]
+
+    def take(self) -> BaseException:
+        """Returns the error, and forgets it, so that the two do not keep each other alive through its traceback."""
+        return self._errors.pop()
 
 
 def samples_to_merge(flat: FlatDataset, plans: dict[int, Plan], cache: str | None, max_pixels: int) -> int:
     """Where a batch costs less than the Python that steers it, this many samples are made at once."""
     dataset = flat.datasets[0]
-    if (
-        len(flat.datasets) > 1
-        or not (plans and plans[0].is_fused)
-        or plans[0].views
-        or dataset.target_transform
-        or not len(flat.index)
-    ):
+    if len(flat.datasets) > 1 or not (plans and plans[0].is_fused) or dataset.target_transform or not len(flat.index):
         return 0
-    recipe, fields, segment = dataset.pack.header.recipe, dataset.pack.header.fields, plans[0].first
-    if len(fields) > 1 or (fields and fields[0].kind in ("text", "boxes")):  # such targets are no tensor to split
-        return 0
-    if not segment.gives_one_shape(has_one_shape=bool(recipe.size) and recipe.fit != "short"):
+    recipe, segment = dataset.pack.header.recipe, plans[0].first
+    last_segments = [view.first for view in plans[0].view_plans(segment.after)]
+    has_one_shape = segment.gives_one_shape(has_one_shape=bool(recipe.size) and recipe.fit != "short")
+    if last_segments:
+        has_one_shape = all(last.gives_one_shape(has_one_shape=has_one_shape) for last in last_segments)
+    if not has_one_shape or "boxes" in dataset.target_reader.kinds:
         return 0
     shapes = dataset.pack.shapes(flat.index[:_MERGED_SAMPLES])
     first = Layout(shapes[:1], dataset.stored_dtype, recipe.channels)
-    area = max(shapes.prod(1).mean(), segment.draw(first, lambda: np.zeros(1, np.int64)).shapes.prod())
+    keys = partial(np.zeros, 1, np.int64)
+    shared = segment.draw(first, keys).layout
+    views_area = sum(last.draw(shared, keys).shapes.prod() for last in last_segments)
+    area = max(shapes.prod(1).mean(), shared.shapes.prod(), views_area)
     if cache == "device" and not dataset.is_spatial:
         return min(_MERGED_SAMPLES, int(max_pixels / area / 2))
     return _MERGED_SAMPLES // 4 if area <= _SMALL_PIXELS else 0

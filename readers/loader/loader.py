@@ -1,45 +1,41 @@
 """`Loader`: its options, epochs and state."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from numbers import Integral
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from readers.collation import collate
 from readers.format.files import RunningChecksum
+from readers.loader import samplers
 from readers.loader.description import DatasetDescription
 from readers.loader.generators import seeded
-from readers.loader.order import Batch, Order, distributed
+from readers.loader.iterator import LoaderIterator
+from readers.loader.jobs import Failure
+from readers.loader.options import WorkerOptions, check_options, resolved
+from readers.loader.order import DEFAULT_BATCH_SIZE, Batch, Order
 from readers.loader.passes import Pass, Passes
-from readers.loader.pipeline import Pipeline
+from readers.loader.pipeline import BatchOptions
 from readers.loader.position import OPTIONAL_KEYS, Position, from_state, next_epoch, to_state
+from readers.loader.ranks import distributed, group_is_coming
+from readers.loader.runner import Runner
 from readers.loader.seeds import broadcast_seed, seed_from_store, seed_key
+from readers.loader.tensors import with_image_layout
 from readers.loader.worker_choice import WorkerChoice
-from readers.machine import usable_cores
 
-# More threads mostly wait for the GIL, and keep it from those that launch a GPU's kernels.
-_MAX_THREADS, _MAX_THREADS_BESIDE_GPU = 16, 10
 
-_FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "device", "threads")
+def _fixed(read: Callable[["Loader"], Any]) -> Any:
+    """Returns an attribute that shows one of the options."""
 
-_MEANINGLESS = {
-    "pin_memory": "it pins memory itself. Remove it, and pass device='cuda'",
-    "pin_memory_device": "it pins memory itself. Pass device= instead",
-    "prefetch_factor": "it sets its own prefetching. Remove it",
-    "generator": "pass seed= instead",
-    "fuse": "pass it to LMDBDataset",
-    "batch_sampler": "pass sampler= and batch_size= instead",
-    "in_order": "batches always come in order. Remove it",
-    **dict.fromkeys(
-        ("persistent_workers", "worker_init_fn", "multiprocessing_context", "timeout"),
-        "it manages its own workers. Remove it",
-    ),
-}
+    def refuse(loader: "Loader", value: Any) -> None:
+        raise AttributeError("A loader's options cannot be changed. Make a new Loader.")
+
+    return property(read, refuse)
 
 
 class Loader:
@@ -52,12 +48,22 @@ class Loader:
     def __init__(
         self,
         dataset: Any,
-        batch_size: int = 256,
-        shuffle: bool = False,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        shuffle: bool | None = False,
         sampler: Iterable[Any] | None = None,
-        *,
-        drop_last: bool = False,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        num_workers: int | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        in_order: bool = True,  # False allows any order, and so the usual one too
         seed: int | None = None,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
@@ -66,83 +72,75 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         pad_ranks: bool = True,
-        num_workers: int | None = None,
         batch_transform: Callable[[Any, Any], Any] | None = None,
-        **others: Any,
     ) -> None:
-        for name in others:
-            raise TypeError(
-                f"Loader has no option {name}" + (f": {_MEANINGLESS[name]}." if name in _MEANINGLESS else ".")
-            )
-        _check_options(dataset, dtype, cache, batch_size=batch_size, threads=threads, world_size=world_size)
-        if num_workers is not None and not (isinstance(num_workers, Integral) and num_workers >= 0):
-            raise ValueError(f"num_workers must be 0 or a positive integer, not {num_workers!r}.")
-        if not (batch_transform is None or callable(batch_transform)):
-            raise TypeError(
-                "batch_transform must be a function of (images, targets), such as v2.MixUp(num_classes=...)."
-            )
-        if sampler is not None and shuffle:
-            raise ValueError("Give either sampler= or shuffle=True, not both: the sampler decides the order.")
-        if sampler is not None and (world_size or 1) > 1:
-            raise ValueError("Give either sampler= or world_size=, not both: a sampler does its own sharding.")
-        self.dataset, self.batch_size, self.sampler, self.drop_last = dataset, batch_size, sampler, drop_last
-        self.batch_sampler = None  # Lightning reads it from any loader that has `sampler`
-        self.device = _resolved(torch.device("cpu" if device is None else device))
-        self.threads = threads or num_workers or _default_threads(self.device)
+        check_options(dataset, dtype, batch_transform)
+        if seed is not None and generator is not None:
+            raise ValueError("Give either seed= or generator=, not both: the seed is drawn from the generator.")
         self.batch_transform = batch_transform
-        self._num_workers = 0 if cache or (threads and num_workers is None) else num_workers
-        self._order = Order(
+        self.batch_options = BatchOptions(collate_fn=collate_fn, dtype=dtype)
+        self.worker_options = WorkerOptions(
+            device=resolved(device),
+            cache=cache,
+            threads=threads,
+            num_workers=num_workers,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            timeout=timeout,
+            pin_memory=pin_memory,
+        )
+        self.order = Order(
             dataset=dataset,
             batch_size=batch_size,
-            shuffle=shuffle,
+            shuffle=bool(shuffle),
             sampler=sampler,
+            batch_sampler=batch_sampler,
             drop_last=drop_last,
             rank=rank,
             world_size=world_size,
             pad_ranks=pad_ranks,
         )
-        self.seed = int(torch.randint(1 << 62, (), device="cpu")) if seed is None else operator.index(seed) % (1 << 64)
-        self._seed_was_given, self._seed_is_shared = seed is not None, False
-        self._seed_key = None
-        if sampler is None and world_size != 1 and not distributed():
+        self._seed_was_given, self._seed_is_shared, self._seed_key = seed is not None, False, None
+        if seed is None:
+            seed = int(torch.randint(1 << 62, (), generator=generator, device=generator.device if generator else "cpu"))
+        self.seed = operator.index(seed) % (1 << 64)
+        if self.order.shards and not distributed():
             self._seed_key = seed_key(len(dataset), batch_size)
         self._share_seed()
-        self._collate_fn, self._dtype, self._cache = collate_fn, dtype, cache
-        self._pipeline  # noqa: B018 (refuses a cache that will not fit now, not at the first batch)
         self._passes = Passes(Position())
-        self._sampler_epoch = getattr(sampler, "epoch", None)
+        self._sampler_epoch = samplers.epoch_of(self.order.given_sampler)
+        if not (cache and (group_is_coming() or self.order.awaits_accelerate)):  # which may shrink this rank's share
+            self._runner  # noqa: B018 (refuses a cache that will not fit now, not at the first batch)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and name in vars(self):
-            raise AttributeError(f"{name} cannot be changed. Make a new Loader.")
-        super().__setattr__(name, value)
+    # Frameworks read a `DataLoader`'s attributes, and some make another `DataLoader` from them.
+    dataset = _fixed(lambda self: self.order.dataset)
+    batch_size = _fixed(lambda self: None if self.order.batch_sampler is not None else self.order.batch_size)
+    drop_last = _fixed(lambda self: self.order.drop_last)
+    device = _fixed(lambda self: self.worker_options.device)
+    threads = _fixed(lambda self: self.worker_options.thread_count)
+    num_workers = _fixed(lambda self: self.worker_options.num_workers or 0)
+    prefetch_factor = _fixed(lambda self: self.worker_options.prefetch_factor if self.num_workers else None)
+    persistent_workers = _fixed(lambda self: self.worker_options.persistent_workers and self.num_workers > 0)
+    pin_memory = _fixed(lambda self: self.worker_options.pin_memory)
+    collate_fn = _fixed(lambda self: partial(_collate, self.batch_options, self.batch_transform))
+    sampler = _fixed(lambda self: samplers.OwnSampler(self) if self.order.sampler is None else self.order.sampler)
+    batch_sampler = _fixed(
+        lambda self: samplers.OwnBatchSampler(self) if self.order.batch_sampler is None else self.order.batch_sampler
+    )
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the options and the position. It maps the shards and fills a cache for itself."""
         state = vars(self) | {"_passes": self._passes.without_iterators()}
-        state.pop("_pipeline", None)
+        state.pop("_runner", None)
         return state
 
     def __len__(self) -> int:
-        return len(self._order)
+        return len(self.order)
 
-    def __iter__(self) -> Iterator[Any]:
-        self._share_seed()
-        running = self._begin_pass()
-        passes = self._passes
-        try:
-            order, seen = self._order.batches(self.seed, running.position), RunningChecksum()
-            running.position = self._skip_to(running.position, order, seen)
-            for batch, made in self._make_batches(order):
-                if self.batch_transform is not None:
-                    made = self._transform_batch(self.batch_transform, made, batch.seed)
-                seen.update(batch.indices.tobytes())
-                passes.advance(running, seen.hexdigest())
-                yield made
-            following = next_epoch(running.position)
-            passes.finish(replace(following, rank=running.position.rank, generator=self._generator_state()))
-        finally:
-            passes.close(running)
+    def __iter__(self) -> LoaderIterator:
+        return LoaderIterator(self._run_pass(), self)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch. A loaded position within the same epoch is kept."""
@@ -150,6 +148,21 @@ class Loader:
         if start is None or start.epoch != epoch:
             start = Position(epoch=operator.index(epoch))
         self._passes = Passes(start, epoch_was_set=True)
+        self._sampler_epoch = samplers.epoch_of(self.order.given_sampler)
+
+    def follow_epoch(self, epoch: int) -> None:
+        """Does as `set_epoch`, but keeps a loaded position that is ahead of it. A framework does not count peeks."""
+        start = self._passes.pending
+        if start is None or not start.batches or start.epoch <= epoch:
+            self.set_epoch(epoch)
+
+    def index_batches(self) -> Iterator[list[int]]:
+        """Yields the indices of each batch of the current epoch."""
+        self._share_seed()
+        position = self._passes.position
+        samplers.set_epoch(self.order.given_sampler, position.epoch)
+        self._sampler_epoch = samplers.epoch_of(self.order.given_sampler)
+        return (batch.indices.tolist() for batch in self.order.batches(self.seed, position))
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the last batch yielded, as plain values."""
@@ -168,64 +181,79 @@ class Loader:
 
     def describe(self) -> list[DatasetDescription]:
         """Returns where each dataset's steps run, which `repr` shows as text."""
-        return self._pipeline.describe()
+        return self._runner.describe()
 
     def __repr__(self) -> str:
-        rank, world_size = self._order.ranks
-        sharding = f", rank {rank} of {world_size}" if world_size > 1 and self.sampler is None else ""
+        rank, world_size = self.order.ranks
+        sharding = f", rank {rank} of {world_size}" if world_size > 1 and self.order.shards else ""
         title = f"Loader(batch_size={self.batch_size}, device={self.device}, threads={self.threads}{sharding})"
         return "\n  ".join([title, *(line for dataset in self.describe() for line in dataset.lines())])
 
     # Inference mode belongs to one thread, so ours could not write to a tensor that the caller's made in that mode.
 
     @cached_property
-    def _pipeline(self) -> Pipeline:
+    def _runner(self) -> Runner:
+        choice = WorkerChoice(self.worker_options, *self.order.rough_sizes())
         with torch.inference_mode(False):
-            return Pipeline(
-                self.dataset,
-                collate_fn=self._collate_fn,
-                device=self.device,
-                dtype=self._dtype,
-                threads=self.threads,
-                cache=self._cache,
-                workers=WorkerChoice(
-                    num_workers=self._num_workers,
-                    threads=self.threads,
-                    batch_size=self.batch_size,
-                    epoch_samples=len(self.sampler if isinstance(self.sampler, Sized) else self.dataset),
-                ),
-            )
+            return Runner(self.dataset, self.batch_options, self.worker_options, choice, self._share())
 
     @torch.inference_mode(False)
     def _make_batches(self, order: Iterator[Batch]) -> Iterator[tuple[Batch, Any]]:
-        yield from self._pipeline.run(order)
+        yield from self._runner.run(order, self._share())
+
+    def _share(self) -> Any:
+        return self.order.fixed_share() if self.worker_options.cache else None
+
+    def _run_pass(self) -> Generator[Any]:
+        """Yields each batch, or its `Failure`. The position passes a failed batch only if the caller goes on."""
+        self._share_seed()
+        running = self._begin_pass()
+        passes = self._passes
+        try:
+            order, seen = self.order.batches(self.seed, running.position), RunningChecksum()
+            running.position = self._skip_to(running.position, order, seen)
+            for batch, made in self._make_batches(order):
+                if self.batch_transform is not None and not isinstance(made, Failure):
+                    made = self._transform_batch(self.batch_transform, made, batch.seed)
+                if has_failed := isinstance(made, Failure):
+                    yield made
+                seen.update(batch.indices.tobytes())
+                passes.advance(running, seen.hexdigest())
+                if not has_failed:
+                    yield made
+                self.order.check_not_awaiting_accelerate()  # after a batch, so that a peek is allowed
+            following = next_epoch(running.position)
+            passes.finish(replace(following, rank=running.position.rank, generator=self._generator_state()))
+        finally:
+            passes.close(running)
 
     def _transform_batch(self, transform: Callable[[Any, Any], Any], made: Any, seed: int) -> Any:
-        if type(made) not in (list, tuple) or len(made) != 2:
-            raise TypeError("batch_transform is given (images, targets), but the batch is not such a pair.")
-        with seeded(seed ^ 1, self.device):  # apart from the draws of a worker process
-            return transform(*made)
+        try:
+            with seeded(seed ^ 1, self.device):  # apart from the draws of a worker process
+                return _call_batch_transform(transform, made)
+        except Exception as error:
+            return Failure(error)
 
     def _begin_pass(self) -> Pass:
         """Starts a pass, and brings the sampler to where that pass begins."""
-        sampler: Any = self.sampler
-        if getattr(sampler, "epoch", None) != self._sampler_epoch:  # the user called sampler.set_epoch
-            self.set_epoch(sampler.epoch)
-        saved = self._passes.pending
-        running = self._passes.begin(self._order.layout())
-        if saved is not None and saved.generator and saved.rank == self._order.ranks[0]:
-            sampler.generator.set_state(torch.tensor(saved.generator, dtype=torch.uint8, device="cpu"))
+        sampler: Any = self.order.given_sampler
+        epoch = samplers.epoch_of(sampler)
+        if epoch is not None and epoch != self._sampler_epoch:  # the user called sampler.set_epoch
+            self.set_epoch(epoch)
+        saved, generator = self._passes.pending, samplers.generator_of(sampler)
+        running = self._passes.begin(self.order.layout())
+        if generator and saved and saved.generator and (self.order.shards or saved.rank == self.order.ranks[0]):
+            generator.set_state(torch.tensor(saved.generator, dtype=torch.uint8, device="cpu"))
             if running.position.epoch != saved.epoch:
                 list(sampler)  # the saved epoch's draws
         running.position = replace(running.position, generator=self._generator_state())
-        if hasattr(sampler, "set_epoch"):
-            sampler.set_epoch(running.position.epoch)
-        self._sampler_epoch = getattr(sampler, "epoch", None)
+        samplers.set_epoch(sampler, running.position.epoch)
+        self._sampler_epoch = samplers.epoch_of(sampler)
         return running
 
     def _skip_to(self, position: Position, order: Iterator[Batch], seen: RunningChecksum) -> Position:
         """Takes the batches before `position` from `order` into `seen`. Returns the position as this rank's own."""
-        rank = self._order.ranks[0]
+        rank = self.order.ranks[0]
         if not position.batches:
             return replace(position, rank=rank)
         for batch in islice(order, position.batches):
@@ -238,19 +266,19 @@ class Loader:
 
     def _generator_state(self) -> tuple[int, ...] | None:
         """A sampler with a generator of its own repeats an epoch only from the state in which it began it."""
-        generator = getattr(self.sampler, "generator", None)
-        return tuple(generator.get_state().tolist()) if isinstance(generator, torch.Generator) else None
+        generator = samplers.generator_of(self.order.given_sampler)
+        return tuple(generator.get_state().tolist()) if generator else None
 
-    def _shape(self) -> dict[str, int]:
+    def _shape(self) -> dict[str, int | None]:
         """What a position depends on."""
-        return {"samples": self._order.samples, "batch_size": self.batch_size, "world_size": self._order.ranks[1]}
+        return {"samples": self.order.samples, "batch_size": self.batch_size, "world_size": self.order.ranks[1]}
 
     def _share_seed(self) -> None:
         """Ranks split one shuffled order, so they take rank 0's seed, also where each was given its own."""
-        world_size = self._order.ranks[1]
-        if self._seed_is_shared or world_size == 1 or self.sampler is not None:
+        world_size = self.order.ranks[1]
+        if self._seed_is_shared or world_size == 1 or not self.order.shards:
             return
-        if self._seed_was_given and self._order.rank is not None:
+        if self._seed_was_given and self.order.rank is not None:
             return
         if distributed() and dist.get_world_size() == world_size:
             if self._seed_key is None:
@@ -258,32 +286,19 @@ class Loader:
             else:  # the first pass may be one rank's peek, where a collective call would hang
                 self.seed = seed_from_store(self._seed_key, self.seed)
             self._seed_is_shared = True
-        elif self._order.shuffle:
+        elif self.order.shuffle or self.order.sampler is not None:
             raise ValueError(
                 "Ranks that are not torch.distributed's cannot agree on a shuffle. Give them the same seed=."
             )
 
 
-def _resolved(device: torch.device) -> torch.device:
-    """With its index, since other threads have another current device."""
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device='{device}' was given, but torch finds no GPU. Pass device='cpu'.")
-    return torch.empty(0, device=device).device
+def _call_batch_transform(transform: Callable[[Any, Any], Any], batch: Any) -> Any:
+    if type(batch) not in (list, tuple) or len(batch) != 2:
+        raise TypeError("batch_transform is given (images, targets), but the batch is not such a pair.")
+    return transform(*batch)
 
 
-def _default_threads(device: torch.device) -> int:
-    if device.type == "cpu":
-        return min(usable_cores(), _MAX_THREADS)
-    return max(1, min(usable_cores() - 1, _MAX_THREADS_BESIDE_GPU))  # the training loop needs a core
-
-
-def _check_options(dataset: Any, dtype: torch.dtype | None, cache: str | None, **counts: int | None) -> None:
-    if not (hasattr(dataset, "__getitem__") and isinstance(dataset, Sized)) or isinstance(dataset, str):
-        raise TypeError(f"Loader needs a dataset such as LMDBDataset(path), but got {type(dataset).__name__}.")
-    if dtype not in (None, torch.float32, torch.float16, torch.bfloat16):
-        raise ValueError(f"dtype must be torch.float32, torch.float16 or torch.bfloat16, not {dtype!r}.")
-    if cache not in (None, "ram", "device"):
-        raise ValueError(f"cache must be None, 'ram' or 'device', not {cache!r}.")
-    for name, count in counts.items():
-        if (count is not None or name == "batch_size") and not (isinstance(count, Integral) and int(count) > 0):
-            raise ValueError(f"{name} must be a positive integer, not {count!r}.")
+def _collate(options: BatchOptions, transform: Callable[[Any, Any], Any] | None, samples: list[Any]) -> Any:
+    """Makes of whole samples the batch that the loader would, on the CPU."""
+    batch = with_image_layout((options.collate_fn or collate)(samples), options.dtype)
+    return batch if transform is None else _call_batch_transform(transform, batch)

@@ -1,10 +1,10 @@
 """Which samples make each batch: shuffling, samplers and ranks."""
 
-import os
+import copy
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import chain, count, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,12 @@ from torch.utils.data import DistributedSampler
 
 from readers.augment.rng import sample_keys
 from readers.format.index import Array
+from readers.loader import samplers
+from readers.loader.options import check_counts
 from readers.loader.position import EpochLayout, Position
+from readers.loader.ranks import accelerate_shards, distributed, expected_world_size
+
+DEFAULT_BATCH_SIZE = 256
 
 # A sampler without a length may never end, so it is read this many batches at a time.
 _BLOCK_BATCHES = 256
@@ -39,10 +44,60 @@ class Order:
     batch_size: int
     shuffle: bool
     sampler: Iterable[Any] | None
+    batch_sampler: Iterable[Iterable[int]] | None
     drop_last: bool
     rank: int | None
     world_size: int | None
     pad_ranks: bool
+
+    def __post_init__(self) -> None:
+        check_counts(batch_size=self.batch_size, world_size=self.world_size)
+        if self.batch_sampler is not None:
+            if (
+                self.batch_size not in (1, DEFAULT_BATCH_SIZE)
+                or self.shuffle
+                or self.sampler is not None
+                or self.drop_last
+            ):
+                raise ValueError(
+                    "batch_sampler decides the batches. Leave out batch_size, shuffle, sampler and drop_last."
+                )
+        elif self.batch_size is None:
+            raise ValueError("batch_size must be a positive integer. For batches of your own, pass batch_sampler=.")
+        if self.sampler is not None and self.shuffle:
+            raise ValueError("Give either sampler= or shuffle=True, not both: the sampler decides the order.")
+        can_be_split = isinstance(self.sampler, Sized) and not samplers.replicas_of(self.sampler)
+        if self.given_sampler is not None and (self.world_size or 1) > 1 and not can_be_split:
+            raise ValueError(
+                "world_size= splits a sampler's draws among the ranks. It cannot split a batch_sampler, a sampler "
+                "without a length, or one that does its own sharding."
+            )
+
+    @property
+    def given_sampler(self) -> Any:
+        """The user's sampler or batch sampler, if there is one."""
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    @property
+    def shards(self) -> bool:
+        """Whether ranks split one order. The user's sampler is split only on their word."""
+        return self.world_size != 1 and (self.given_sampler is None or self.world_size is not None)
+
+    @property
+    def awaits_accelerate(self) -> bool:
+        """Accelerate expects a loader to have all batches until it is prepared, unless the user shards it."""
+        is_users = (
+            self.rank is not None or self.world_size or not self.pad_ranks or samplers.replicas_of(self.given_sampler)
+        )
+        return not is_users and accelerate_shards()
+
+    def check_not_awaiting_accelerate(self) -> None:
+        if self.awaits_accelerate:
+            raise RuntimeError(
+                "accelerator.prepare does not know Loader, so every rank would read every batch. Call "
+                "readers.prepare(accelerator, ...) in its place, with the loader among the objects, or use "
+                "readers.Trainer. To have the loader shard itself, pass it world_size=accelerator.num_processes."
+            )
 
     @property
     def samples(self) -> int:
@@ -51,7 +106,7 @@ class Order:
     @property
     def ranks(self) -> tuple[int, int]:
         """Rank and world size. They are looked up on each use, since the process group may start after the loader."""
-        if self.world_size == 1:
+        if self.world_size == 1 or self.awaits_accelerate:
             return 0, 1
         world_size = self.world_size or (dist.get_world_size() if distributed() else 1)
         if self.rank is None and world_size > 1 and not (distributed() and dist.get_world_size() == world_size):
@@ -66,16 +121,38 @@ class Order:
 
     def layout(self) -> EpochLayout:
         splits = self._splits_by_epoch()
-        if not isinstance(self.sampler, Sized | None):
+        if not isinstance(self.given_sampler, Sized | None):
             # Only a `break` ends an endless sampler's epoch, so anything more than a peek counts as one.
             return EpochLayout(batches=sys.maxsize, fewest=2, most=sys.maxsize, splits_by_epoch=splits)
         fewest, most = self._batches_on(self.ranks[1] - 1), self._batches_on(0)
         return EpochLayout(batches=len(self), fewest=fewest, most=most, splits_by_epoch=splits)
 
+    def rough_sizes(self) -> tuple[int, int]:
+        """Returns about how many samples a batch has, and an epoch."""
+        if self.batch_sampler is None:
+            return self.batch_size, len(self.sampler if isinstance(self.sampler, Sized) else self.dataset)
+        batches = len(self.batch_sampler) if isinstance(self.batch_sampler, Sized) else 0
+        size = getattr(self.batch_sampler, "batch_size", None)
+        if not isinstance(size, int):
+            size = -(-self.samples // batches) if batches else DEFAULT_BATCH_SIZE
+        return size, size * batches or self.samples
+
+    def fixed_share(self) -> Array | None:
+        """Returns the indices that this rank reads, if they are known to be the same in every epoch."""
+        if self.given_sampler is None:
+            return None if self.shuffle else self._own(0, 0)[0]
+        return samplers.fixed_indices(self.given_sampler)
+
     def batches(self, seed: int, position: Position) -> Iterator[Batch]:
         """Yields every batch of the pass that `position` is in, from the first."""
+        if self.batch_sampler is not None:
+            yield from self._given_batches(seed, position)
+            return
         epoch = position.epoch
-        blocks = [self._own(seed, epoch)] if self.sampler is None else self._sampled(self.sampler, seed, epoch)
+        if self.sampler is None:
+            blocks: Iterable[tuple[Array, Array]] = [self._own(seed, epoch)]
+        else:
+            blocks = self._sampled(seed, epoch)
         for indices, repeats in blocks:
             if position.reshuffles:
                 places = self._reshuffled(len(indices), seed, position)
@@ -90,28 +167,49 @@ class Order:
             for start in range(0, end, self.batch_size):
                 yield Batch(indices[start : start + self.batch_size], keys[start : start + self.batch_size])
 
+    def _given_batches(self, seed: int, position: Position) -> Iterator[Batch]:
+        """Peeks and reshuffles move a batch sampler's batches as wholes."""
+        uses, peeked = np.zeros(self.samples, np.int64), position.peeked
+        for block in self._draws(seed, position.epoch, _BLOCK_BATCHES):
+            if not all(isinstance(batch, Sized) and len(batch) for batch in block):
+                raise TypeError("batch_sampler must yield lists of indices, and no empty ones.")
+            indices, repeats = self._counted(list(chain.from_iterable(block)), uses)
+            spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, block)]).tolist())]
+            if position.reshuffles:
+                spans = [spans[i] for i in self._reshuffler(seed, position).permutation(len(spans))]
+                repeats += position.reshuffles * _REPEATS_PER_RESHUFFLE
+            for span in spans[:peeked]:
+                repeats[span] += peeked * _REPEATS_PER_PEEK
+            spans[: 2 * peeked] = spans[peeked : 2 * peeked] + spans[:peeked]
+            keys = sample_keys(seed, position.epoch, indices, repeats)
+            yield from (Batch(indices[span], keys[span]) for span in spans)
+
     def _batches_on(self, rank: int) -> int:
-        world_size = self.ranks[1]
-        if self.sampler is not None:
-            samples = len(self.sampler)  # type: ignore[arg-type]
-        elif self.pad_ranks:
-            samples = -(-self.samples // world_size)
-        else:
-            samples = len(range(rank, self.samples, world_size))
+        if self.batch_sampler is not None:
+            return len(self.batch_sampler)  # type: ignore[arg-type]
+        samples = self.samples if self.sampler is None else len(self.sampler)  # type: ignore[arg-type]
+        if self.shards:
+            samples = len(self._places_on(rank, samples))
         return samples // self.batch_size if self.drop_last else -(-samples // self.batch_size)
 
-    def _splits_by_epoch(self) -> bool:
+    def _places_on(self, rank: int, samples: int) -> range:
+        """Returns a rank's places in an order. Those past its end are padding, and stand for its first samples."""
         world_size = self.ranks[1]
-        if self.world_size is None and not distributed():  # under torchrun, the process group is still to come
-            world_size = int(os.environ.get("WORLD_SIZE") or 1)
-        if self.sampler is None:
-            return self.shuffle and world_size > 1
-        shuffles = hasattr(self.sampler, "set_epoch") and bool(getattr(self.sampler, "shuffle", True))
-        return shuffles and (getattr(self.sampler, "num_replicas", None) or world_size) > 1
+        return range(rank, -(-samples // world_size) * world_size if self.pad_ranks else samples, world_size)
+
+    def _splits_by_epoch(self) -> bool:
+        world_size = self.world_size or expected_world_size()
+        if self.shards:
+            return (self.shuffle or self.sampler is not None) and world_size > 1
+        sampler = self.given_sampler
+        return samplers.shuffles_by_epoch(sampler) and (samplers.replicas_of(sampler) or world_size) > 1
+
+    def _reshuffler(self, seed: int, position: Position) -> np.random.Generator:
+        return np.random.default_rng([seed, position.epoch, 3, self.ranks[0], position.reshuffles])
 
     def _reshuffled(self, samples: int, seed: int, position: Position) -> Array:
         """Returns a permutation. Other samplers than torch's may group their samples, so their batches stay whole."""
-        rng = np.random.default_rng([seed, position.epoch, 3, self.ranks[0], position.reshuffles])
+        rng = self._reshuffler(seed, position)
         if self.sampler is None or type(self.sampler) is DistributedSampler:
             return rng.permutation(samples)
         places = np.arange(samples)
@@ -119,40 +217,53 @@ class Order:
         return places
 
     def _own(self, seed: int, epoch: int) -> tuple[Array, Array]:
-        rank, world_size = self.ranks
         everything = (
             np.random.default_rng([seed, epoch]).permutation(self.samples) if self.shuffle else np.arange(self.samples)
         )
-        end = -(-self.samples // world_size) * world_size if self.pad_ranks else self.samples
-        repeats, positions = np.divmod(np.arange(rank, end, world_size), max(1, self.samples))
+        repeats, positions = np.divmod(self._own_places(self.samples), max(1, self.samples))
         return everything[positions], repeats
 
-    def _sampled(self, sampler: Iterable[Any], seed: int, epoch: int) -> Iterator[tuple[Array, Array]]:
-        size = None if isinstance(sampler, Sized) else _BLOCK_BATCHES * self.batch_size
+    def _own_places(self, samples: int) -> Array:
+        places = self._places_on(self.ranks[0], samples)
+        return np.arange(places.start, places.stop, places.step)
+
+    def _sampled(self, seed: int, epoch: int) -> Iterator[tuple[Array, Array]]:
         uses = np.zeros(self.samples, np.int64)
-        stream = None
-        for block in count():
-            # Samplers that draw from torch's generator follow our seed, and differ between ranks.
+        for block in self._draws(seed, epoch, _BLOCK_BATCHES * self.batch_size):
+            if not self.shards:
+                yield self._counted(block, uses)
+                continue
+            places = self._own_places(len(block))
+            indices, repeats = self._counted(np.resize(block, max(len(block), places.max(initial=0) + 1)), uses)
+            yield indices[places], repeats[places]
+
+    def _draws(self, seed: int, epoch: int, block_size: int) -> Iterator[list[Any]]:
+        """Yields what the user's sampler does: all at once if it has a length, and else in blocks."""
+        sampler, stream = self.given_sampler, None
+        # Samplers that draw from torch's generator follow our seed. Unless ranks split their draws, those differ.
+        rank = 0 if self.shards else self.ranks[0]
+        for number in count():
             with torch.random.fork_rng([]):
-                state = np.random.SeedSequence([seed, epoch, 2, self.ranks[0], block]).generate_state(1, np.uint64)
+                state = np.random.SeedSequence([seed, epoch, 2, rank, number]).generate_state(1, np.uint64)
                 torch.default_generator.manual_seed(int(state[0]))
-                stream = stream or iter(sampler)
-                indices = np.array(list(islice(stream, size)))
-            if not len(indices):
+                stream = iter(sampler) if stream is None else stream
+                drawn = islice(stream, None if isinstance(sampler, Sized) else block_size)
+                # A batch sampler may yield one list again and again, and refill it.
+                block = list(drawn if self.batch_sampler is None else map(copy.copy, drawn))
+            if not block:
                 return
-            if indices.ndim != 1 or indices.dtype.kind not in "iu":
-                raise TypeError(
-                    "sampler must yield one integer at a time. For a BatchSampler, pass its sampler and batch_size."
-                )
-            if indices.min() < -self.samples or indices.max() >= self.samples:
-                raise IndexError(f"sampler gave {indices.min()}..{indices.max()} for {self.samples:,} samples.")
-            indices = indices.astype(np.int64) % self.samples
-            by_index = np.argsort(indices, kind="stable")
-            repeats = uses[indices]
-            repeats[by_index] += np.arange(len(indices)) - np.searchsorted(indices[by_index], indices[by_index])
-            np.add.at(uses, indices, 1)
-            yield indices, repeats
+            yield block
 
-
-def distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    def _counted(self, drawn: Any, uses: Array) -> tuple[Array, Array]:
+        """Returns the checked indices, and how often each had been drawn before. It adds them to `uses`."""
+        indices = np.array(drawn)
+        if indices.ndim != 1 or indices.dtype.kind not in "iu":
+            raise TypeError("A sampler must yield one integer at a time, and a batch_sampler lists of integers.")
+        if indices.min() < -self.samples or indices.max() >= self.samples:
+            raise IndexError(f"sampler gave {indices.min()}..{indices.max()} for {self.samples:,} samples.")
+        indices = indices.astype(np.int64) % self.samples
+        by_index = np.argsort(indices, kind="stable")
+        repeats = uses[indices]
+        repeats[by_index] += np.arange(len(indices)) - np.searchsorted(indices[by_index], indices[by_index])
+        np.add.at(uses, indices, 1)
+        return indices, repeats

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from typing import TypeVar
 
 import torch
@@ -21,11 +22,12 @@ _BATCH_THREADS = 4
 class Threads:
     """The `Workers` of one pass. It is a context manager: on leaving it, every thread has ended."""
 
-    def __init__(self, count: int, buffers: Buffers) -> None:
+    def __init__(self, count: int, buffers: Buffers, *, calls_in_turn: bool = False) -> None:
+        self._turn = threading.Lock() if calls_in_turn else None
         self._count, self.memory, self.empty = count, buffers.memory, buffers.empty
         self._sizes = (min(count, _BATCH_THREADS), count) if count > 1 else (1,)
         self._pools = [ThreadPoolExecutor(size, "readers.Loader") for size in self._sizes]
-        self._stopped = False
+        self._stopped = self._is_stuck = False
 
     def __enter__(self) -> "Threads":
         # Left alone, each thread's torch calls would start a team of their own. The setting is per thread, but
@@ -57,19 +59,29 @@ class Threads:
     def __exit__(self, *_: object) -> None:
         self._stopped = True
         # The garbage collector may end an abandoned pass from one of its own threads, which cannot wait for itself.
-        may_wait = not threading.current_thread().name.startswith("readers.Loader")
+        may_wait = not self._is_stuck and not threading.current_thread().name.startswith("readers.Loader")
         for pool in self._pools:
             pool.shutdown(wait=may_wait, cancel_futures=True)
 
-    def ahead(self, make: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-        """The results in order, made a few ahead of their use."""
+    def ahead(
+        self, make: Callable[[Job], Result], jobs: Iterable[Job], factor: int | None, timeout: float
+    ) -> Iterator[Result]:
+        """Yields the results in order. Each batch thread makes `factor` of them ahead, or else about one."""
         pending: deque[Future[Result]] = deque()
+        most_ahead = self._sizes[0] * factor if factor else self._sizes[0] + 1
+
+        def oldest() -> Result:
+            if not wait([pending[0]], timeout or None).done:
+                self._is_stuck = True
+                raise RuntimeError(f"Loader timed out after {timeout} seconds.")
+            return pending.popleft().result()
+
         for job in jobs:
             pending.append(self._pools[0].submit(make, job))
-            if len(pending) > self._sizes[0] + 1:
-                yield pending.popleft().result()
+            if len(pending) > most_ahead:
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
 
     def share(self, work: Callable[[slice], Result], count: int, least: int = 1) -> list[Result]:
         """`work` on consecutive parts of range(count), each of at least `least` entries."""
@@ -90,4 +102,13 @@ class Threads:
 
     def each_call(self, work: Callable[[int], Result], count: int) -> list[Result]:
         """For users' code, which may draw from the global generators."""
-        return self.each(drawing()(work), count)
+
+        def call(i: int) -> Result:
+            with self._turn or nullcontext(), drawing():
+                return work(i)
+
+        return self.each(call, count)
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        """For users' code that works on a whole batch."""
+        return self.each_call(lambda _: work(), 1)[0]

@@ -62,7 +62,7 @@ def _with_python_step(pack: Path) -> dict[str, float]:
     fused, called = (readers.LMDBDataset(pack, transform=transform, fuse=fuse) for fuse in (True, False))
     loaders = {
         "Loader": readers.Loader(fused, _BATCH_SIZE, True),
-        "Loader on threads": readers.Loader(fused, _BATCH_SIZE, True, num_workers=0),
+        "Loader on threads": readers.Loader(fused, _BATCH_SIZE, True, threads=workers),
         "DataLoader": DataLoader(fused, _BATCH_SIZE, True, num_workers=workers),
         "stock": DataLoader(called, _BATCH_SIZE, True, num_workers=workers),
     }

@@ -2,7 +2,18 @@
 
 from typing import Any
 
-from readers.augment.ops import colour, containers, conversion, detection, erasing, geometry, policies, timm, warps
+from readers.augment.ops import (
+    colour,
+    containers,
+    conversion,
+    detection,
+    erasing,
+    geometry,
+    image_processors,
+    policies,
+    timm,
+    warps,
+)
 from readers.augment.ops.op import ImageState, Op, OpMaker
 
 
@@ -20,7 +31,7 @@ def op_for(step: Any, state: ImageState) -> Op | None:
 # By exact type, since a subclass may do anything. An optional library's types go by their full names.
 OPS: dict[type | str, OpMaker] = {
     kind: maker
-    for family in (conversion, geometry, warps, colour, erasing, policies, detection, timm)
+    for family in (conversion, geometry, warps, colour, erasing, policies, detection, timm, image_processors)
     for kind, maker in family.OPS.items()
 }
 OPS.update(containers.ops(op_for).items())

@@ -10,6 +10,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import _presets as presets
 from torchvision.transforms import v2
 
+from readers.adapters.image_processors import ImageProcessorStep
+from readers.augment.ops.image_processors import equivalent_steps
 from readers.augment.ops.op import ImageState, Op, OpMaker, Targets, sometimes
 from readers.augment.program import Program
 from readers.augment.rng import SampleRng
@@ -26,6 +28,7 @@ def ops(op_for: OpMaker) -> dict[type, OpMaker]:
         **dict.fromkeys((v1.RandomOrder, v2.RandomOrder), _random_order),
         **dict.fromkeys((presets.ImageClassification, presets.SemanticSegmentation, presets.ObjectDetection), _preset),
         torch.nn.Sequential: _sequence,
+        ImageProcessorStep: _image_processor,
     }
     return {kind: partial(maker, op_for) for kind, maker in makers.items()}
 
@@ -106,3 +109,8 @@ def _preset(op_for: OpMaker, step: Any, state: ImageState) -> Op | None:
     if hasattr(step, "mean"):
         steps.append(v1.Normalize(step.mean, step.std))
     return _sequence(op_for, steps, state) if state.targets is Targets.NONE else None
+
+
+def _image_processor(op_for: OpMaker, step: Any, state: ImageState) -> Op | None:
+    steps = equivalent_steps(step.processor) if state.dtype == torch.uint8 else None
+    return None if steps is None else _sequence(op_for, steps, state)

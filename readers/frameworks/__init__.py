@@ -1,0 +1,1 @@
+"""Lets training frameworks that make their own loaders use `Loader`."""

@@ -1,0 +1,56 @@
+"""Hugging Face's `Trainer`, with its batches from `Loader`."""
+
+from functools import partial
+from typing import Any
+
+import transformers
+
+from readers.collation import as_model_inputs, collate_dict
+from readers.frameworks.accelerate import load_with
+from readers.loader.flat import flatten, has_plan
+
+
+class Trainer(transformers.Trainer):
+    """Needs no `data_collator` for a pack. Its order, sharding, evaluation and resuming are `transformers.Trainer`'s.
+
+    `loader_options` go to each `Loader`, and `batch_transform` to the one for training.
+    """
+
+    def __init__(
+        self, *arguments: Any, batch_transform: Any = None, loader_options: dict[str, Any] | None = None, **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._batch_transform, self._loader_options = batch_transform, loader_options or {}
+
+    def get_train_dataloader(self) -> Any:
+        return self._with_loader(super().get_train_dataloader(), self._batch_transform)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        return self._with_loader(super().get_eval_dataloader(eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return self._with_loader(super().get_test_dataloader(test_dataset))
+
+    def _with_loader(self, prepared: Any, batch_transform: Any = None) -> Any:
+        if hasattr(prepared, "loader"):  # kept from the last evaluation
+            return prepared
+        arguments = self.args
+        options: dict[str, Any] = {
+            "num_workers": arguments.dataloader_num_workers or None,
+            "prefetch_factor": arguments.dataloader_prefetch_factor,
+            "persistent_workers": arguments.dataloader_persistent_workers,
+            "seed": arguments.seed if arguments.data_seed is None else arguments.data_seed,
+        }
+        gives_pairs = all(map(has_plan, flatten(prepared.dataset).datasets)) or isinstance(prepared.dataset[0], tuple)
+        if gives_pairs and self.data_collator in (transformers.default_data_collator, collate_dict):
+            options["batch_transform"] = partial(_model_inputs, batch_transform)
+        else:
+            options |= {"collate_fn": prepared.collate_fn, "batch_transform": batch_transform}
+        load_with(prepared, **options | self._loader_options)
+        return prepared
+
+
+def _model_inputs(batch_transform: Any, images: Any, targets: Any) -> dict[str, Any]:
+    if batch_transform is not None:
+        images, targets = batch_transform(images, targets)
+    return as_model_inputs(images, targets)
