@@ -1,16 +1,25 @@
 """Makes and inspects packs. Nothing here imports torch."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from packer.errors import BuildError
+
 if TYPE_CHECKING:
+    from packer.api import build, update, verify
     from packer.inference import prepare
 
-__all__ = ["prepare"]
+__all__ = ["BuildError", "build", "prepare", "update", "verify"]
+
+# Loaded on first use, so that `packer --help` needs no numpy.
+_HOMES = {"build": "packer.api", "update": "packer.api", "verify": "packer.api", "prepare": "packer.inference"}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "prepare":
+    if name not in _HOMES:
         raise AttributeError(f"module 'packer' has no attribute {name!r}")
-    from packer.inference import prepare  # on first use, so that `packer --help` needs no numpy
+    return getattr(import_module(_HOMES[name]), name)
 
-    return prepare
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from packer.build.holdout import hold_out
-from packer.build.identity import NO_MATCH, Matches, match_items
-from packer.build.listing import Listing, label_source, list_source
-from packer.build.selection import Selection, recover_options
-from packer.build.work import Work
-from packer.build.workers import Workers, start_workers
+from packer.building.holdout import hold_out
+from packer.building.identity import NO_MATCH, Matches, match_items
+from packer.building.listing import Listing, label_source, list_source
+from packer.building.remembered import recover_options
+from packer.building.work import Work
+from packer.building.workers import Workers, start_workers
 from packer.console import Stages
 from packer.errors import BuildError
 from packer.labels.boxes import place_boxes
+from packer.options import PYTHON_SOURCE, Options
 from readers.format.annotations import BOX
 from readers.format.fields import NO_LABEL, read_labels
 from readers.format.header import UNFINISHED_NAME
-from readers.format.index import Array
+from readers.format.index import CONTENT, Array
 from readers.format.pack import Pack
 
 
@@ -36,7 +37,7 @@ class LostLabels:
 
 @dataclass(frozen=True, kw_only=True)
 class Changes:
-    selection: Selection
+    options: Options
     listing: Listing  # as a fresh build's, but with the pack's class ids and sides
     work: Work
     matches: Matches
@@ -44,26 +45,26 @@ class Changes:
     lost_labels: list[LostLabels]
 
 
-def count_changes(pack: Pack, stages: Stages) -> dict[str, int]:
-    """Compares the pack with its remembered source, and writes nothing into either."""
+def count_changes(pack: Pack, options: Options, stages: Stages) -> dict[str, int]:
+    """Compares the pack with its source, and writes nothing into either."""
     with tempfile.TemporaryDirectory() as scratch, start_workers(None, None) as workers:
         Path(scratch, UNFINISHED_NAME).mkdir()
-        return find_changes(pack, Selection.recall(pack.header), workers, Path(scratch), stages).counts
+        return find_changes(pack, options, workers, Path(scratch), stages).counts
 
 
-def find_changes(pack: Pack, selection: Selection, workers: Workers, out: Path, stages: Stages) -> Changes:
+def find_changes(pack: Pack, options: Options, workers: Workers, out: Path, stages: Stages) -> Changes:
     """Lists, labels and checks the source as a build does. The workers leave their crash markers in `out`."""
-    for name in ("source", "root", "masks"):
-        if (path := getattr(selection, name)) and not path.exists():
-            raise BuildError(f"The source {path} is gone. Mount it, or give its new place to `packer update --{name}`.")
-    with stages.listing() as on_listed:
-        source = list_source(selection, pack.root, on_listed)
-    selection = recover_options(selection, pack, source)
-    listing = label_source(source, selection, pack.header)
-    work = Work(workers=workers, out=out, read=source.read, recipe=pack.header.recipe, stages=stages)
-    matches = match_items(pack, listing, work)
-    if selection.val_fraction:
-        listing = hold_out(listing, selection.val_fraction, work, matches.contents, (pack, matches))
+    _check_inputs_are_there(options)
+    source = list_source(options, stages)
+    work = Work(workers=workers, out=out, source=source, recipe=pack.header.recipe, stages=stages)
+    known = np.zeros(len(source.items), CONTENT)
+    if source.late_columns:
+        source = work.read_labels(known)
+    options = recover_options(options, pack, source)
+    listing = label_source(source, options, pack.header)
+    matches = match_items(pack, listing, work, known)
+    if options.val_fraction:
+        listing = hold_out(listing, options, work, matches.contents, (pack, matches))
 
     paths = pack.ragged("paths").texts()
     positions, samples = _one_item_for_each_sample(listing, matches.same_sample, paths)
@@ -83,13 +84,27 @@ def find_changes(pack: Pack, selection: Selection, workers: Workers, out: Path, 
     in_pack_order = sorted(range(len(samples)), key=lambda i: listing.splits[items[i].split])
     counts["reordered"] = 0 if any(counts.values()) else sum(samples[i] != at for at, i in enumerate(in_pack_order))
     return Changes(
-        selection=selection,
+        options=options,
         listing=listing,
         work=work,
         matches=matches,
         counts=counts,
         lost_labels=_lost_labels(pack, [splits[sample] for sample in samples], old, new),
     )
+
+
+def _check_inputs_are_there(options: Options) -> None:
+    if options.source == PYTHON_SOURCE and options.dataset is None:
+        raise BuildError(
+            f"{options.out} was built from a Python object. Pass that again, to packer.update(pack, source) or "
+            "packer.verify(pack, source=source)."
+        )
+    paths = [(name, getattr(options, name)) for name in ("source", "root", "masks", "exclude")]
+    for option, path in [*paths, *(("split", path) for _, path in options.split_files)]:
+        if path and path != PYTHON_SOURCE and not path.exists():
+            raise BuildError(
+                f"The source {path} is gone. Mount it, or give its new place to `packer update --{option}`."
+            )
 
 
 def _count_new(rows: list[Any], earlier: list[Any]) -> int:

@@ -1,7 +1,5 @@
 """The `packer` command."""
 
-import gc
-
 import click
 
 from packer.commands.looking import audit, export, info, report, tune, verify
@@ -21,4 +19,3 @@ class InOrder(click.Group):
 @click.version_option(package_name="lmdb-packer")
 def main() -> None:
     """Prepare an image dataset once, so that training only moves bytes."""
-    gc.set_threshold(200_000)  # a listing is millions of objects and no cycles

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import click
 
@@ -58,7 +58,7 @@ def shortened(entries: Sequence[str], where: str = "--json lists all", total: in
 
 @contextmanager
 def progress(unit: str, per_unit: int = 1) -> Iterator[Progress]:
-    """A bar on a terminal; elsewhere a plain line every few seconds, and one at the end."""
+    """A bar on a terminal or in a notebook; elsewhere a plain line every few seconds, and one at the end."""
     bar = None
     started = shown = time.monotonic()
 
@@ -82,7 +82,7 @@ def progress(unit: str, per_unit: int = 1) -> Iterator[Progress]:
             say(f"{count} ({done / total:.0%}), {rate / per_unit:,.0f} {unit}/s, {minutes}:{seconds:02} left", err=True)
 
     try:
-        yield show_bar if sys.stderr.isatty() else show_line
+        yield show_bar if sys.stderr.isatty() or "ipykernel" in sys.modules else show_line
     finally:
         if bar is not None:
             bar.close()
@@ -91,8 +91,11 @@ def progress(unit: str, per_unit: int = 1) -> Iterator[Progress]:
 class Stages:
     """Shows on stderr how far each stage of a build has got."""
 
-    def progress(self, unit: str) -> AbstractContextManager[Progress]:
-        return progress(unit)
+    def __init__(self, *, is_shown: bool = True) -> None:
+        self._is_shown = is_shown
+
+    def progress(self, unit: str, per_unit: int = 1) -> AbstractContextManager[Progress]:
+        return progress(unit, per_unit) if self._is_shown else nullcontext(lambda done, total: None)
 
     @contextmanager
     def listing(self) -> Iterator[Callable[[int], None]]:
@@ -104,7 +107,7 @@ class Stages:
         def on_listed(count: int) -> None:
             nonlocal listed, shown, due
             listed += count
-            if (now := time.monotonic()) >= due:
+            if self._is_shown and (now := time.monotonic()) >= due:
                 shown, due = f"Listing the source: {listed:,} entries so far", now + seconds
                 click.echo(f"\r{shown}" if is_terminal else shown, nl=not is_terminal, err=True)
 

@@ -23,6 +23,11 @@ def collate_dict(samples: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
 
 def as_model_inputs(images: Any, targets: Any) -> dict[str, Any]:
     """A dict of several fields gives an argument for each. The one named "label" becomes "labels"."""
+    if isinstance(images, torch.Tensor) and not images.is_floating_point():
+        raise TypeError(
+            "A model's pixel_values are normalized floats, but these images are integers. Give the dataset the "
+            "model's image processor as transform=, or normalize=True."
+        )
     named = targets if isinstance(targets, dict) else {"labels": targets}
     return {"pixel_values": images} | {"labels" if name == "label" else name: value for name, value in named.items()}
 

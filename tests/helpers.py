@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 from packer.cli import main
+from packer.stored import label_values
+from readers.format.pack import Pack
 
 
 def picture(height=48, width=64, seed=0):
@@ -129,3 +132,44 @@ def unfused(dataset):
     elif hasattr(dataset, "dataset"):
         dataset.dataset = unfused(dataset.dataset)
     return dataset
+
+
+def write(path, *lines):
+    """A text file with those lines."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path
+
+
+def write_tar(path, members):
+    """`members` are pairs of a name and its bytes or text."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as file:
+        for name, content in members:
+            data = content.encode() if isinstance(content, str) else content
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            file.addfile(member, io.BytesIO(data))
+    return path
+
+
+def labels_in(pack):
+    """Each sample's split and labels, by its path. Classes go by name, and one label stands alone."""
+    opened = Pack(pack)
+    samples = range(opened.header.samples)
+    columns = [label_values(opened, i, samples) for i, field in enumerate(opened.header.fields) if field.kind != "mask"]
+    return {opened.path(i): (split, *(own[i] for own in columns)) for i, split in enumerate(opened.split_names())}
+
+
+def offered(*arguments):
+    """The message of a build that stops at a doubt, and a function that runs the offered command with some text."""
+    result = run("build", *arguments, "--json")
+    assert result.exit_code == 1, result.output
+    refusal = json.loads(result.stdout)
+
+    def choose(text):
+        command = next(command for command in refusal["commands"] if text in command)
+        assert command in result.stderr
+        return result_of(*shlex.split(command)[1:], "--overwrite")
+
+    return refusal["error"], choose

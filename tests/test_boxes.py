@@ -62,7 +62,10 @@ def boxed(request, raw, painted):
 
 def test_every_format_gives_the_same_boxes(boxed, out):
     summary = build(boxed, out, "--strict")
-    assert "Boxes: 4 kept, 1 dropped for being empty. Images with no objects: 1." in summary["notes"]
+    assert (
+        "Boxes: 4 kept, 1 of them clipped to their image, 1 dropped for being empty. Images with no objects: 1."
+        in summary["notes"]
+    )
     train, val = LMDBDataset(out, "train"), LMDBDataset(out, "val")
     assert train.classes[0] == "__background__"
     assert [named(train, 0), named(train, 1)] == [list(zip(("red", "green"), BOXES, strict=True)), []]

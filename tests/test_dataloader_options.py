@@ -1,6 +1,7 @@
 """`Loader` in the place of `DataLoader`, with each of its options."""
 
 import gc
+import inspect
 import json
 import multiprocessing
 import os
@@ -315,3 +316,17 @@ def test_a_rank_with_a_fixed_share_caches_only_that(packs, monkeypatch, options,
     loader, uncached = Loader(dataset, 2, cache=cache, **options), Loader(dataset, 2, **options)
     for _ in range(2):
         torch.testing.assert_close(list(loader), list(uncached))
+
+
+@pytest.mark.parametrize("names", [("heatmap", "image"), ("photo", "heatmap")])
+def test_dtype_leaves_the_targets_in_a_dict_as_they_are(names):
+    batch = next(iter(Loader([{name: torch.rand(3, 4, 4) for name in names}] * 2, dtype=torch.bfloat16)))
+    assert {name: tensor.dtype == torch.bfloat16 for name, tensor in batch.items()} == {
+        n: n != "heatmap" for n in names
+    }
+
+
+def test_every_option_of_dataloader_is_taken():
+    assert set(inspect.signature(DataLoader).parameters) <= set(inspect.signature(Loader).parameters)
+    generator = torch.Generator()
+    assert Loader(range(4), generator=generator).generator is generator

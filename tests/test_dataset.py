@@ -21,7 +21,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.models import ResNet18_Weights
 from torchvision.transforms import v2
 
-from packer.build import plan
+from packer.building import plan
 from readers import LMDBDataset, Loader, PackError
 
 

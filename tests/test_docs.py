@@ -17,6 +17,7 @@ PAGES = {
 }
 # A cluster's commands run in test_faults.py, with a real scheduler's address.
 COMMANDS = {page: re.findall(r"^packer (?!.*--scheduler).*", text, re.M) for page, text in sorted(PAGES.items())}
+del COMMANDS["docs/cookbook.md"]  # whose commands run in test_cookbook.py
 
 
 @pytest.fixture
@@ -56,6 +57,13 @@ def test_its_python_runs(home, page):
     for code in examples(page):
         exec(code, scope)
     assert scope["images" if "images" in scope else "image"].shape[-3] == 3
+
+
+def test_its_builds_from_python_run(home):
+    scope = {}
+    for code in examples("docs/python.md"):
+        exec(code, scope)
+    assert scope["packer"].verify("noise.lmdb").samples == 100
 
 
 def test_every_page_with_python_is_run_by_a_test():

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 # Makes the JPEG decoder crash or hang on files that end in those words.
 TRAPS = """
 import ctypes, simplejpeg
-from packer.build import guard
+from packer.building import guard
 guard.HANG_SECONDS = 2
 decode = simplejpeg.decode_jpeg
 def trapped(data, *others, **options):
@@ -33,7 +33,7 @@ simplejpeg.decode_jpeg = trapped
 # Makes memory look scarce, and notes when each resize begins and ends.
 SCARCE = """
 import time
-from packer.build import guard
+from packer.building import guard
 from packer.preparation import sample
 guard.usable_memory_bytes = lambda: 200_000
 resize = sample._resize
@@ -129,7 +129,7 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_shards(many, out, tm
 def test_one_threads_finished_image_leaves_anothers_time_limit_running(tmp_path):
     code = f"""
 import pathlib, threading, time
-from packer.build import guard
+from packer.building import guard
 guard.HANG_SECONDS = 0.5
 def quick():
     with guard.Guard(pathlib.Path({str(tmp_path)!r}), 1) as other:

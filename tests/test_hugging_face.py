@@ -243,3 +243,17 @@ def test_two_ranks_get_a_dataloaders_learning_rates_samples_and_metrics(lossless
         assert results["ours"] == pytest.approx(results["stock"], abs=1e-5) and len(results["ours"]) > 100
         assert "readers.prepare(accelerator" in results["error"]
         assert results["own share"] == results["cached samples"] == 7
+
+
+def test_trainer_takes_the_default_collator_as_an_object_and_refuses_integer_pixels(packs, tmp_path):
+    config = transformers.ViTConfig(image_size=32, num_hidden_layers=1, hidden_size=12, intermediate_size=12)
+    model, arguments = transformers.ViTForImageClassification(config), transformers.TrainingArguments(tmp_path)
+
+    def first_batch(**options):
+        dataset = LMDBDataset(packs["raw"], **options)
+        trainer = readers.Trainer(model, arguments, transformers.DefaultDataCollator(), dataset)
+        return next(iter(trainer.get_train_dataloader()))
+
+    assert first_batch(normalize=True).keys() == {"pixel_values", "labels"}
+    with pytest.raises(TypeError, match="image processor as transform="):
+        first_batch()

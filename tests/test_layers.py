@@ -21,11 +21,11 @@ LAYERS = {
     ],
     "packer": [
         *CORE,
-        ["packer.errors", "packer.console", "packer.stored"],
+        ["packer.errors", "packer.console", "packer.stored", "packer.options"],
         ["packer.sources"],
         ["packer.labels", "packer.preparation"],
-        ["packer.build", "packer.verify", "packer.inference"],
-        ["packer.changes", "packer.update", "packer.info", "packer.audit", "packer.export", "packer.tune"],
+        ["packer.building", "packer.verifying", "packer.inference"],
+        ["packer.changes", "packer.updating", "packer.info", "packer.audit", "packer.export", "packer.tune"],
         ["packer.summaries"],
         ["packer.report"],
         ["packer"],
@@ -73,7 +73,7 @@ def test_imports_run_one_way(package):
     ("code", "unwanted"),
     [
         ("import packer.cli", {"numpy", "PIL", "joblib", "numba"}),
-        ("import packer.build.task", {"torch", "yaml", "jinja2", "numba"}),
+        ("import packer.building.task", {"torch", "yaml", "jinja2", "numba"}),
         ("import readers.format.pack, readers.format.mapped", {"torch", "numba"}),
         ("from readers import *", {"packer", "click", "joblib", "lmdb"}),
     ],

@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
+from importlib import import_module
 from itertools import chain, islice
 
 import lightning
@@ -75,6 +77,37 @@ def test_every_checkpoint_resumes_as_an_unbroken_run(packs, tmp_path, order, end
     for step in (5, 6, 7) if every_n_steps else (3, 6):
         resumed = fit(tmp_path / f"step={step}.ckpt", enable_checkpointing=False)
         torch.testing.assert_close(resumed, unbroken[step + skipped : 12 + skipped])
+
+
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_it_resumes_within_an_epoch_after_a_scheduler_has_counted_the_steps(packs, tmp_path, package):
+    library, dataset = import_module(package), LMDBDataset(packs["raw"], normalize=True)
+
+    class Scheduled(library.LightningModule):
+        training_step = Recorder.training_step
+
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+        def train_dataloader(self):
+            return Loader(dataset, 4, shuffle=True, seed=3, threads=1)
+
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches == 9
+            return torch.optim.SGD(self.parameters())
+
+    def fit(checkpoint, **options):
+        model, trainer = Scheduled(), library.Trainer(max_epochs=3, **options, **QUIET)
+        assert pickle.loads(pickle.dumps(trainer.callbacks))
+        trainer.fit(model, ckpt_path=checkpoint)
+        return model.seen
+
+    unbroken = fit(
+        None, callbacks=library.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    )
+    for step in (2, 4, 6):
+        torch.testing.assert_close(fit(tmp_path / f"step={step}.ckpt", enable_checkpointing=False), unbroken[step:])
 
 
 def test_a_position_that_a_peek_put_ahead_of_lightnings_epoch_is_kept():

@@ -14,15 +14,15 @@ from test_archives import write as write_archive
 from test_pairing import coco, write, xml
 from test_sources import png, write_parquet
 
+from packer.options import LabelSpec, Options
 from packer.sources.detect import open_source
-from packer.sources.source import Request
 
 needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 DEEP_JSON = "[" * 100_000 + "]" * 100_000
 
 
 def listed(path, **options):
-    return open_source(Request(path=path, out=path.parent / "out.lmdb", **options))
+    return open_source(Options(source=path, out=path.parent / "out.lmdb", **options))
 
 
 def calls_in(function):
@@ -199,7 +199,7 @@ def grown(path, size_bytes):
     return path
 
 
-@pytest.mark.parametrize(("name", "labels"), [("log.txt", ()), ("dump.xml", ()), ("a/0.txt", ("label",))])
+@pytest.mark.parametrize(("name", "labels"), [("log.txt", ()), ("dump.xml", ()), ("a/0.txt", (LabelSpec("label"),))])
 def test_a_large_file_that_the_build_does_not_need_is_not_read(raw, name, labels):
     grown(fill(raw, ["a/0.png", "b/0.png"]) / name, 100 << 20)
     assert peak_bytes_in(lambda: listed(raw, labels=labels)) < 4 << 20

@@ -117,7 +117,7 @@ def test_the_report_shows_the_stored_pixels(packs, tmp_path, codec):
 def test_the_report_stays_small_with_thousands_of_classes(raw, out, tmp_path):
     fill(raw, ["0.png"], 128, 128)
     (raw / "list.csv").write_text("path,label\n" + "".join(f"0.png,class {i}\n" for i in range(2500)))
-    build(raw / "list.csv", out)
+    build(raw / "list.csv", out, "--label", "label")
     assert result_of("report", out, "-o", tmp_path / "r.html")["size_bytes"] < 3e6
     assert "2,480 classes in between" in (tmp_path / "r.html").read_text()
 

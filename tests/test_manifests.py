@@ -166,7 +166,7 @@ def test_each_kind_of_label(manifest, out, cells, label, expected):
         ("path,label,split\nimg/c.png,a,train\nimg/007.png,a,\n", [], "row 2"),
         ("path,label\nelsewhere.png,a\n", [], "--root"),
         ("path,label\n", [], "no rows"),
-        ("what,label\nc,a\n", [], "--path-column"),
+        ("what,label\nnone such,a\n", [], "--path-column"),
     ],
 )
 def test_what_is_ambiguous_or_broken_gets_a_message(manifest, out, text, options, message):

@@ -249,7 +249,7 @@ def test_sets_that_could_mean_two_things_are_refused(raw, out):
     assert "palettes disagree" in one(raw, out, palette(IDS)).stderr
     (raw / "classes.txt").write_text("sky\nroad\n")
     assert "names only 0 to 1" in one(raw, out, IDS, "--classes", raw / "classes.txt").stderr
-    assert "Pass it to --masks" in run("build", raw, out, "--overwrite").stderr
+    assert f"--masks {raw / 'masks'}" in run("build", raw, out, "--overwrite").stderr
 
 
 def test_a_suffix_chooses_among_several_masks(raw, out):

@@ -10,7 +10,7 @@ from helpers import build, contents, encoded, fill, flip_bit, picture, run, save
 from painting import coco, paint
 from PIL import Image
 
-from packer.build import output
+from packer.building import output
 from readers import LMDBDataset, Loader, PackError
 from readers.format.header import read_header
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from helpers import flip_bit, run
 
-from packer.build import output
-from packer.verify import verify
+from packer.building import output
+from packer.verifying import verify
 from readers import LMDBDataset, PackError
 from readers.format.header import read_header
 from readers.format.index import encode_column

@@ -1,7 +1,7 @@
 """The commands that read a pack and leave it as it is."""
 
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,22 +33,12 @@ def verify(pack: Path, quick: bool, deep: bool, source: bool, as_json: bool) -> 
 
     Checks every file and record against its checksum. Exits with 0 if all is well, and 1 if not.
     """
-    from packer import console
-    from packer.summaries.verify import verify_data, verify_lines
-    from packer.verify import verify
+    from packer import api
 
-    if quick and deep:
-        raise click.UsageError("Give either --quick or --deep, not both.")
-    depth = "quick" if quick else "deep" if deep else "full"
-    with failures_as_messages(as_json), console.progress("MB", 10**6) as progress:
-        verdict = verify(pack, depth) if quick else verify(pack, depth, progress)
-        if source and not verdict.problems:
-            from packer.changes import count_changes
-            from readers.format.pack import Pack
-
-            verdict = replace(verdict, source_changes=count_changes(Pack(pack), console.Stages()))
-    print_result(as_json, verify_data(pack, depth, verdict), verify_lines(pack, depth, verdict))
-    sys.exit(0 if verdict.ok else 1)
+    with failures_as_messages(as_json):
+        result = api.verify(pack, quick=quick, deep=deep, source=source)
+    print_result(as_json, result.data, result.lines)
+    sys.exit(0 if result else 1)
 
 
 @click.command(cls=Command)
@@ -96,16 +86,24 @@ def report(pack: Path, output: Path, exact: bool, workers: int | None, as_json: 
 @click.command(cls=Command)
 @click.argument("packs", metavar="PACK...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @exact_option
+@click.option(
+    "--write-exclusions",
+    "exclusions",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Add the first pack's duplicates and leaks to FILE, for --exclude.",
+)
 @workers_option
 @json_option
-def audit(packs: tuple[Path, ...], exact: bool, workers: int | None, as_json: bool) -> None:
+def audit(packs: tuple[Path, ...], exact: bool, exclusions: Path | None, workers: int | None, as_json: bool) -> None:
     """Find duplicates, leaks, blank and enlarged images.
 
     Exits with 1 if a picture is in two splits or packs, or if the packs' classes or statistics disagree.
     """
     from packer import console
+    from packer.audit.exclusions import write_exclusions
     from packer.audit.findings import audit
-    from packer.summaries.audit import audit_data, audit_lines
+    from packer.summaries.audit import audit_data, audit_lines, exclusion_advice
     from readers.format.pack import Pack
 
     if len({path.resolve() for path in packs}) < len(packs):
@@ -113,7 +111,11 @@ def audit(packs: tuple[Path, ...], exact: bool, workers: int | None, as_json: bo
     with failures_as_messages(as_json):
         with console.progress("images") as progress:
             findings = audit(list(map(Pack, packs)), exact=exact, workers=workers, progress=progress)
-        print_result(as_json, audit_data(findings) if as_json else {}, audit_lines(findings))
+        data, lines = audit_data(findings) if as_json else {}, audit_lines(findings)
+        if exclusions:
+            data["exclusions"] = write_exclusions(findings, exclusions)
+            lines += exclusion_advice(data["exclusions"], exclusions, packs[0])
+        print_result(as_json, data, lines)
     sys.exit(0 if findings.ok else 1)
 
 

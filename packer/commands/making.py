@@ -1,12 +1,11 @@
 """The commands that write a pack."""
 
-from dataclasses import asdict
+import re
 from pathlib import Path
 from typing import Any, ClassVar
 
 import click
 
-from packer.commands import options
 from packer.commands.shared import (
     Command,
     failures_as_messages,
@@ -20,25 +19,41 @@ from readers.format.recipe import CHROMAS, FILTERS, FITS, LABEL_KINDS, MODES
 max_bad_option = click.option(
     "--max-bad",
     metavar="N|P%",
-    callback=options.parse_max_bad,
     help="Bad files to allow. Default: 10 files or 1%, whichever is more, and at most half of any class or split.",
 )
 root_option = click.option(
     "--root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIRECTORY",
     help="Where the images of a manifest, COCO or YOLO file are. Default: beside it.",
 )
 label_option = click.option(
     "--label",
     metavar="COLUMN[:KIND]",
     multiple=True,
-    callback=options.parse_labels,
-    help=f"A column to use as a label; repeat it for several, or pass --label none. Kinds: {', '.join(LABEL_KINDS)}.",
+    help="A column to use as a label; repeat it for several, or pass --label none. NAME=COLUMN,COLUMN or "
+    f"NAME=FIRST..LAST makes one label of several columns. Kinds: {', '.join(LABEL_KINDS)}.",
+)
+pattern_option = click.option(
+    "--pattern",
+    metavar="PATTERN",
+    multiple=True,
+    help="Take only the files that match, as in '{split}/{label}.*.jpg', and make a column of each named part.",
+)
+split_option = click.option(
+    "--split",
+    metavar="NAME=FILE",
+    multiple=True,
+    help="A file that lists one split's images, with their labels if it has any. Give it once for each split.",
+)
+group_option = click.option(
+    "--group", metavar="COLUMN", help="With --val-fraction, keep each group, such as a patient, on one side."
+)
+exclude_option = click.option(
+    "--exclude", metavar="FILE", help="Leave out the paths in this file, also in later updates."
 )
 classes_option = click.option(
     "--classes",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    callback=options.parse_classes,
+    metavar="FILE",
     help="A file with one class on each line, in the order of their ids.",
 )
 scheduler_option = click.option(
@@ -57,41 +72,52 @@ class BuildCommand(Command):
     }
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
-        return super().parse_args(context, options.join_channel_values(arguments))
+        return super().parse_args(context, _join_channel_values(arguments))
 
 
-def choice(values: Any) -> click.Choice[str]:
-    return click.Choice(list(values), case_sensitive=False)
+def choice(values: Any) -> str:
+    return f"[{'|'.join(values)}]"
+
+
+def _join_channel_values(arguments: list[str]) -> list[str]:
+    """`--mean 0.5 0.5 0.5` as `--mean 0.5,0.5,0.5`: click has no option of one value or three."""
+    joined: list[str] = []
+    for argument in arguments:
+        if argument.startswith(("--mean=", "--std=")):
+            option, _, argument = argument.partition("=")
+            joined.append(option)
+        if joined[-2:-1] in (["--mean"], ["--std"]) and re.fullmatch(r"\d*\.?\d+[,\])]?", argument):
+            joined[-1] += f",{argument}"
+        else:
+            joined.append(argument)
+    return joined
 
 
 @click.command(cls=BuildCommand)
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.argument("out", type=click.Path(path_type=Path))
-@click.option("--size", metavar="N|HxW", callback=options.parse_size, help="Output size. Default: each image's own.")
+@click.option("--size", metavar="N|HxW", help="Output size. Default: each image's own.")
 @click.option(
     "--fit",
-    type=choice(FITS),
+    metavar=choice(FITS),
     help="crop (default): fill the size and cut off the rest. short: short side to N, for random crops. "
     "pad (default with masks or boxes): letterbox in black. stretch: squash.",
 )
-@click.option("--filter", type=choice(FILTERS), help="Antialiased resizing filter. Default: bilinear.")
+@click.option("--filter", metavar=choice(FILTERS), help="Antialiased resizing filter. Default: bilinear.")
 @click.option(
     "--codec",
     metavar="NAME",
-    callback=options.parse_codec,
     help="jpeg (default), lossless raw, or already normalized float16.",
 )
-@click.option("--quality", type=click.IntRange(1, 100), metavar="N", help="JPEG quality, from 1 to 100. Default: 90.")
-@click.option("--chroma", type=choice(CHROMAS), help="JPEG chroma subsampling. Default: 444, which is none.")
+@click.option("--quality", metavar="N", help="JPEG quality, from 1 to 100. Default: 90.")
+@click.option("--chroma", metavar=choice(CHROMAS), help="JPEG chroma subsampling. Default: 444, which is none.")
 @click.option(
     "--restart-markers/--no-restart-markers",
     default=None,
     help="JPEG restart markers, which let a crop decode without the rest. Default: with --fit short or no --size.",
 )
-@click.option("--mode", type=choice(MODES), help="rgb (default), gray, or gray16, which keeps all 16 bits.")
-@click.option(
-    "--background", metavar="COLOUR", callback=options.parse_colour, help="Behind transparency. Default: white."
-)
+@click.option("--mode", metavar=choice(MODES), help="rgb (default), gray, or gray16, which keeps all 16 bits.")
+@click.option("--background", metavar="COLOUR", help="Behind transparency. Default: white.")
 @click.option("--ignore-icc", is_flag=True, help="Do not convert embedded colour profiles to sRGB.")
 @click.option("--ignore-exif", is_flag=True, help="Do not rotate or mirror images by their EXIF orientation.")
 @click.option(
@@ -100,54 +126,48 @@ def choice(values: Any) -> click.Choice[str]:
     metavar="LO HI",
     help="Black and white in 16-bit and float images. Default: 0 65535, or 0 1.",
 )
-@click.option(
-    "--mean", metavar="R,G,B", callback=options.parse_channels, help="Per channel, on a 0..1 scale. Default: measured."
-)
-@click.option("--std", metavar="R,G,B", callback=options.parse_channels, help="Likewise, the standard deviation.")
-@click.option("--stats", type=choice(options.NAMED_STATISTICS), help="Use a well-known mean and std.")
+@click.option("--mean", metavar="R,G,B", help="Per channel, on a 0..1 scale. Default: measured.")
+@click.option("--std", metavar="R,G,B", help="Likewise, the standard deviation.")
+@click.option("--stats", metavar="imagenet", help="Use a well-known mean and std.")
 @click.option(
     "--like",
     metavar="PACK",
-    type=click.Path(exists=True, path_type=Path),
     help="Take the recipe, class ids and statistics from this pack. Other options override them.",
 )
 @label_option
+@pattern_option
+@split_option
 @classes_option
 @click.option("--numeric-classes", is_flag=True, help="Give class folders named 0, 1, 2, ... those numbers as ids.")
 @click.option(
     "--val-fraction",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
     metavar="F",
     help="Hold out this share of each class as the split val.",
 )
+@group_option
 @click.option(
     "--masks",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIRECTORY",
     help="A folder with a mask for each image, of the same name or with a suffix such as _mask.",
 )
 @click.option("--mask-suffix", metavar="TEXT", help="Of several masks for each image, the kind whose names end so.")
-@click.option(
-    "--ignore-index", type=click.IntRange(-32768, 65535), metavar="N", help="What a mask's padding holds. Default: 255."
-)
+@click.option("--ignore-index", metavar="N", help="What a mask's padding holds. Default: 255.")
 @click.option(
     "--mask-colours",
     "--mask-colors",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    callback=options.parse_colours,
+    metavar="FILE",
     help="For masks in colour: a line such as road,128,64,128 for each class, in the order of their ids.",
 )
 @click.option(
     "--mask-threshold",
-    type=click.IntRange(1, 65535),
     metavar="N",
     help="For black and white masks with soft edges or in JPEG: values of N or more become 1, and the rest 0.",
 )
 @root_option
-@click.option("--path-column", metavar="COLUMN", help="The column of the images, if it is not obvious.")
+@exclude_option
+@click.option("--path-column", metavar="COLUMN", help="The column, key or field of the images, if it is not obvious.")
 @click.option("--split-column", metavar="COLUMN", help="The column of the splits, if it is not obvious.")
-@click.option(
-    "--max-megapixels", type=click.IntRange(1), metavar="N", help="Larger images are bad files. Default: 250."
-)
+@click.option("--max-megapixels", metavar="N", help="Larger images are bad files. Default: 250.")
 @workers_option
 @scheduler_option
 @click.option("--overwrite", is_flag=True, help="Replace an existing pack, once the new one is whole.")
@@ -155,37 +175,33 @@ def choice(values: Any) -> click.Choice[str]:
 @max_bad_option
 @click.option("--dry-run", is_flag=True, help="Write nothing: estimate time, size and pixel error from a sample.")
 @json_option
-def build(out: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
+def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
     """Pack the images in SOURCE into the directory OUT.
 
     SOURCE is a folder (flat, by class, or by split), a CSV, TSV or JSONL manifest, a zip or tar archive, a Parquet
-    file, a folder of those (WebDataset shards, or one for each class with --label archive), an LMDB of images, or
-    another pack. For boxes, it is a COCO JSON file, a YOLO dataset's YAML file, or a Pascal VOC folder.
+    or TFRecord file, a folder of those (WebDataset shards, or one for each class with --label archive), NumPy arrays,
+    an LMDB of images, or another pack. For boxes, it is a COCO JSON file, a YOLO dataset's YAML file, or a Pascal
+    VOC folder.
 
     Run the same command again to resume an interrupted build.
     """
-    from packer import console
-    from packer.build.run import build
-    from packer.summaries.build import build_data, build_lines
+    from packer import api
 
-    with failures_as_messages(as_json, resumes=not dry_run):
-        checked = options.build_options(given)
-        if dry_run:
-            from packer.build.estimate import estimate
-            from packer.summaries.estimate import estimate_lines
-
-            expected = estimate(out, checked, console.Stages())
-            return print_result(as_json, {"ok": True, **asdict(expected)}, estimate_lines(expected))
-        summary = build(out, checked, console.Stages())
-    print_result(as_json, build_data(summary), build_lines(summary))
+    with failures_as_messages(as_json, resumes=not given["dry_run"]):
+        result = api.build(source, out, **given)
+    print_result(as_json, result.data, result.lines)
 
 
 @click.command(cls=Command)
 @pack_argument
-@click.option("--source", type=click.Path(exists=True, path_type=Path), help="The source's new place, if it moved.")
+@click.option("--source", metavar="PATH", help="The source's new place, if it moved.")
 @root_option
-@click.option("--masks", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The masks' new place.")
+@click.option("--masks", metavar="DIRECTORY", help="The masks' new place.")
 @label_option
+@pattern_option
+@split_option
+@group_option
+@exclude_option
 @classes_option
 @click.option("--allow-removals", is_flag=True, help="Go on even if over a tenth of the samples or labels would go.")
 @click.option("--recompute-stats", is_flag=True, help="Measure the mean and std again. Trained models expect the old.")
@@ -199,10 +215,8 @@ def update(pack: Path, as_json: bool, **given: Any) -> None:
     It uses the build's options and checks, but class ids never shift and the statistics stay. It also rebuilds
     damaged shards and reclaims dead space. Options given here replace the remembered ones.
     """
-    from packer import console
-    from packer.summaries.build import build_data, build_lines
-    from packer.update import UpdateOptions, update
+    from packer import api
 
     with failures_as_messages(as_json, resumes=True):
-        summary = update(pack, UpdateOptions(**given), console.Stages())
-    print_result(as_json, build_data(summary), build_lines(summary))
+        result = api.update(pack, **given)
+    print_result(as_json, result.data, result.lines)

@@ -47,18 +47,24 @@ def print_result(as_json: bool, data: dict[str, Any], lines: list[str]) -> None:
 @contextmanager
 def failures_as_messages(as_json: bool, *, resumes: bool = False) -> Iterator[None]:
     from packer import console
-    from packer.errors import BuildError, TooManyBad
+    from packer.errors import AmbiguousSource, BuildError, OptionError, TooManyBad
     from packer.summaries.build import bad_data, bad_lines
     from readers.format.errors import PackError
 
     kept = "; finished work is kept" if resumes else ""
     details: dict[str, Any] = {}
+    advice: list[str] = []
     try:
         yield
         return
+    except OptionError as error:
+        raise click.UsageError(console.printable(str(error))) from None
+    except AmbiguousSource as error:
+        message, *advice = error.lines
+        details = {"commands": error.commands}
     except TooManyBad as error:
         console.say("Bad files:", *bad_lines(error.bad, error.listing), err=True)
-        message, details = str(error), {"bad_files": bad_data(error.bad)}
+        message, details = error.args[0], {"bad_files": bad_data(error.bad)}
     except (BuildError, PackError) as error:
         message = str(error)
     except OSError as error:
@@ -68,6 +74,6 @@ def failures_as_messages(as_json: bool, *, resumes: bool = False) -> Iterator[No
         message = f"Out of memory. Run the command again with fewer --workers{kept}."
     except KeyboardInterrupt:
         message = "Interrupted. Run the same command again to resume." if resumes else "Interrupted."
-    console.say(f"Error: {message}", err=True)
+    console.say(f"Error: {message}", *advice, err=True)
     print_result(as_json, {"ok": False, "error": message, **details}, [])
     sys.exit(1)

@@ -10,10 +10,12 @@ from typing import Any
 from packer.errors import BuildError
 from packer.export.coco import coco_text
 from packer.export.paths import Stems, safe_name
-from packer.sources.layout import arrange, tree_of
+from packer.options import Options
+from packer.sources.layout import arrange
 from packer.sources.manifest import EXPORTED_MANIFEST, FIELDS_SUFFIX
 from packer.sources.names import column_key, spelling_key
 from packer.sources.source import Item
+from packer.sources.tree import tree_of
 from packer.stored import label_values
 from readers.format.pack import Pack
 
@@ -65,9 +67,8 @@ def _folders(pack: Pack, suffix: str) -> Layout | None:
     labelled = {split for split, label in zip(splits, labels, strict=True) if label}
     folders = {f"{split}/{name}".lstrip("/") for split in labelled for name in header.classes}
     try:
-        items, columns, _ = arrange(
-            Path(), tree_of([Item(path, 0, 0, i) for i, path in enumerate(images)], folders), ()
-        )
+        tree = tree_of([Item(path, 0, 0, i) for i, path in enumerate(images)], folders)
+        items, columns, _ = arrange(Options(source=Path(), out=Path()), tree)
     except BuildError:
         return None
     found = columns["label"].values if columns else [None] * len(items)

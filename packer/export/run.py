@@ -60,7 +60,7 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
         raise
     name = layout.name + f", with {_MASKS}/" * has_masks
     return Exported(
-        directory=str(directory), samples=pack.header.samples, layout=name, command=_command(pack, directory)
+        directory=str(directory), samples=pack.header.samples, layout=name, command=_command(pack, directory, name)
     )
 
 
@@ -98,7 +98,7 @@ def _png(pixels: Array) -> memoryview:
     return stream.getbuffer()
 
 
-def _command(pack: Pack, directory: Path) -> str:
+def _command(pack: Pack, directory: Path, layout: str) -> str:
     recipe, fields = pack.header.recipe, pack.header.fields
     words = ["packer", "build", str(directory), "new.lmdb"]
     if recipe.fit == "pad" and recipe.size:
@@ -110,4 +110,6 @@ def _command(pack: Pack, directory: Path) -> str:
         words += ["--masks", str(directory / _MASKS), "--ignore-index", str(recipe.ignore_index)]
         words += [f"--label={f.name}" + f":{f.kind}" * (f.kind != "boxes") for f in fields[:-1]]
         words += ["--classes", str(directory / _MASK_CLASSES)] * (not any(field.classes for field in fields[:-1]))
+    elif layout in ("class folders", "plain folders"):  # whose names may look like those of splits or masks
+        words += ["--label", "label" if fields else "none"]
     return shlex.join(words)

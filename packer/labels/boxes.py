@@ -18,6 +18,7 @@ class Placed(NamedTuple):
     boxes: Ragged
     image_ids: Ragged
     empty: int  # dropped for having no area in their image
+    clipped: int  # kept, but only the part that is inside their image
     cut_off: int  # dropped by --fit crop
 
 
@@ -33,7 +34,9 @@ def place_boxes(objects: Sequence[Objects], origins: Array, field: Field, recipe
         2,
     ).transpose(1, 0, 2)
     relative = np.array([entry.relative for entry in objects], bool)[owner, None]
-    corners = (np.array([box[:4] for box in rows]).reshape(-1, 4) * np.where(relative, sides, 1)).clip(0, sides)
+    stated = np.array([box[:4] for box in rows]).reshape(-1, 4) * np.where(relative, sides, 1)
+    corners = stated.clip(0, sides)
+    is_clipped = (abs(stated - corners) > 0.5).any(1)
     boxes = np.empty(len(rows), BOX)
     boxes["corners"] = (corners * scale + shift).clip(0, canvas)
     boxes["label"] = [ids[box.name] for box in rows]
@@ -41,4 +44,5 @@ def place_boxes(objects: Sequence[Objects], origins: Array, field: Field, recipe
     real, kept = ((c[:, 2:] > c[:, :2]).all(1) for c in (corners, boxes["corners"]))
     bounds = np.cumsum([0, *np.bincount(owner[kept], minlength=len(objects))], dtype="<i8")
     image_ids = Ragged.of_texts(json.dumps(entry.image_id) for entry in objects)
-    return Placed(Ragged(bounds, boxes[kept]), image_ids, int((~real).sum()), int((real & ~kept).sum()))
+    counted = ~real, is_clipped & kept, real & ~kept
+    return Placed(Ragged(bounds, boxes[kept]), image_ids, *(int(each.sum()) for each in counted))

@@ -1,37 +1,26 @@
 """Chooses the label fields, and the kind of each."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from packer.errors import BuildError
+from packer.errors import AmbiguousSource, BuildError, Meaning
+from packer.labels import indicators
 from packer.labels import values as cells
 from packer.labels.classes import ClassList, box_field, class_field
-from packer.sources.columns import find_column, obvious_labels
+from packer.options import LabelSpec, Options
+from packer.sources.columns import CLASS_NAMES, classes_before_boxes, find_column, labels_by_name
+from packer.sources.names import column_key
 from packer.sources.source import Column, Source
 from readers.format.fields import NO_LABEL, Field
 
+_ROWS_TO_DOUBT, _ROWS_TO_DOUBT_A_CLASS_COLUMN = 5, 50
 _PLAIN_KINDS: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
     "number": cells.numbers,
     "vector": cells.vectors,
     "text": cells.texts,
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class LabelOptions:
-    columns: tuple[tuple[str, str | None], ...] = ()  # each --label's column and kind
-    classes: tuple[str, ...] | None = None  # for the first field that has classes
-    numeric_classes: bool = False
-    like: tuple[Field, ...] = ()
-    like_palette: tuple[tuple[int, int], ...] = ()  # the palette indices in that pack's masks, with their colours
-    masks: bool = False
-    ignore_index_given: bool = False
-    mask_classes: tuple[str, ...] = ()  # from a colour table
-
-    @property
-    def known_classes(self) -> tuple[str, ...]:
-        return self.classes or next((field.classes for field in self.like if field.classes), ())
 
 
 @dataclass(frozen=True)
@@ -51,28 +40,44 @@ class MaskLabels(Labels):
     earlier_palette: tuple[tuple[int, int], ...]
 
 
-def choose_labels(source: Source, options: LabelOptions) -> list[Labels]:
-    """Returns the fields with their values."""
+class _Wanted(NamedTuple):
+    column: Column
+    kind: str | None = None  # if the user gave it
+
+
+def choose_labels(source: Source, options: Options) -> tuple[list[Labels], list[str]]:
+    """Returns the fields with their values, and what the user should know about them."""
     chosen: list[Labels] = []
-    wanted, likes = _wanted(source, options), [field for field in options.like if field.kind != "mask"]
-    for name, kind in wanted.items():
-        column = source.columns[name]
+    wanted, used = _wanted(source, options)
+    likes, notes = [field for field in options.like if field.kind != "mask"], []
+    for name, (column, kind) in wanted.items():
         if all(map(cells.is_missing, column.values)):
             raise BuildError(f"The label column {name!r} is empty. Choose another with --label, or pass --label none.")
         like = next((f for f in likes if f.name == name or len(likes) == len(wanted) == 1), None)
         if like and (like.kind == "boxes") != (column.kind == "boxes"):
             like = None
+        if column.may_indicate:
+            column = indicators.of_arrays(name, column, kind or (like.kind if like else None))
+        if not column.kind and kind in (None, "class") and (classes := classes_before_boxes(column.values)):
+            column = Column(classes)
+            notes.append(f"Each cell of {name!r} is a class and its boxes. Only the class is packed.")
         try:
             if column.kind == "boxes" or not kind:
-                kind = column.kind or (like.kind if like else cells.guess_kind(name, column.values))
-            chosen.append(_read_column(name, kind, column, _fixed_classes(options, chosen, like), options))
+                kind = column.kind or (like.kind if like else _guess_kind(name, column))
+            labels = _read_column(name, kind, column, _fixed_classes(options, chosen, like), options)
         except cells.BadValue as error:
             raise BuildError(
                 f"The label {name!r} of {source.items[error.position].path}, "
                 f"{str(column.values[error.position])[:80]!r}, {error}. "
                 f"Mend it, or choose another kind with --label {name}:KIND."
             ) from None
-    if options.like and not (chosen or options.columns or options.masks):
+        if labels.from_cells and kind == "class" and not (options.labels or column.is_from_names or column.classes):
+            _check_classes_repeat(labels)
+        chosen.append(labels)
+        notes += _notes(labels, column, source.kind)
+    if unused := [name for name in source.columns if name not in used]:
+        notes.append(f"Columns not used, which --label can add: {', '.join(unused)}")
+    if options.like and not (chosen or options.labels or options.masks):
         remedy = "Give class folders or a manifest" if likes else "Pass --masks"
         raise BuildError(
             f"The pack of --like has the label {options.like[0].name!r}, but this source has no labels. "
@@ -82,30 +87,38 @@ def choose_labels(source: Source, options: LabelOptions) -> list[Labels]:
         chosen.append(_mask_labels(options, chosen))
     if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
         raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
-    return chosen
+    return chosen, notes
 
 
-def label_notes(chosen: Sequence[Labels], source: Source, options: LabelOptions) -> list[str]:
-    """Returns what the user should know about the `chosen` labels."""
-    wanted = _wanted(source, options)
-    notes = [
-        note
-        for name, own in zip(wanted, chosen, strict=False)
-        for note in _notes(own, source.columns[name], source.kind)
-    ]
-    if unused := [name for name in source.columns if name not in wanted]:
-        notes.append(f"Columns not used, which --label can add: {', '.join(unused)}")
-    return notes
+def _guess_kind(name: str, column: Column) -> str:
+    is_class = column.is_from_names and column_key(name) in CLASS_NAMES
+    return "class" if is_class else cells.guess_kind(name, column.values)
 
 
-def _fixed_classes(options: LabelOptions, chosen: list[Labels], like: Field | None) -> ClassList | None:
+def _check_classes_repeat(labels: Labels) -> None:
+    """A column with another value in nearly every row holds ids, texts or quantities."""
+    name, ids = labels.field.name, [value for value in labels.values if value != NO_LABEL]
+    rows_to_tell = _ROWS_TO_DOUBT_A_CLASS_COLUMN if column_key(name) in CLASS_NAMES else _ROWS_TO_DOUBT
+    if len(ids) >= rows_to_tell and len(set(ids)) > 0.9 * len(ids):
+        other = "number" if labels.fixed_ids else "text"
+        raise AmbiguousSource(
+            f"The column {name!r} would give {len(set(ids)):,} classes for {len(ids):,} images.",
+            [
+                Meaning(f"If it is a {other}", {"label": f"{name}:{other}"}),
+                Meaning("If it is no label", {"label": "none"}),
+                Meaning("To go ahead, with those classes", {"label": f"{name}:class"}),
+            ],
+        )
+
+
+def _fixed_classes(options: Options, chosen: list[Labels], like: Field | None) -> ClassList | None:
     """Returns the classes that the options give to the field after those already `chosen`."""
     if options.classes and not any(labels.field.classes for labels in chosen):
         return ClassList(options.classes, "--classes")
     return ClassList(like.classes, "--like") if like and like.classes else None
 
 
-def _read_column(name: str, kind: str, column: Column, fixed: ClassList | None, options: LabelOptions) -> Labels:
+def _read_column(name: str, kind: str, column: Column, fixed: ClassList | None, options: Options) -> Labels:
     if kind in _PLAIN_KINDS:
         return Labels(Field(name, kind), _PLAIN_KINDS[kind](column.values))
     if column.kind == "boxes":
@@ -116,7 +129,7 @@ def _read_column(name: str, kind: str, column: Column, fixed: ClassList | None, 
     return Labels(field, values, from_cells=from_cells, fixed_ids=bool(fixed) or keeps_values)
 
 
-def _mask_labels(options: LabelOptions, chosen: list[Labels]) -> MaskLabels:
+def _mask_labels(options: Options, chosen: list[Labels]) -> MaskLabels:
     like = next((field for field in options.like if field.kind == "mask"), None)
     field = like or Field("mask", "mask")
     if any(labels.field.name == field.name for labels in chosen):
@@ -133,14 +146,37 @@ def _mask_labels(options: LabelOptions, chosen: list[Labels]) -> MaskLabels:
     )
 
 
-def _wanted(source: Source, options: LabelOptions) -> dict[str, str | None]:
-    if options.columns == (("none", None),):
-        return {}
-    if options.columns:
-        return {find_column(source.columns, name): kind for name, kind in options.columns}
-    if options.like and all(field.name in source.columns for field in options.like if field.kind != "mask"):
-        return dict.fromkeys(field.name for field in options.like if field.kind != "mask")
-    return dict.fromkeys(obvious_labels(source.columns) if source.labels is None else source.labels)
+def _wanted(source: Source, options: Options) -> tuple[dict[str, _Wanted], set[str]]:
+    """Returns the labels by name, and the source's columns that they or --group use."""
+    columns = source.columns
+    used = {find_column(columns, options.group)} if options.group else set()
+    if options.labels == (LabelSpec("none"),):
+        return {}, used
+    if options.labels:
+        wanted = {}
+        for label in options.labels:
+            names = indicators.columns_in(label, columns) if label.columns else [find_column(columns, label.name)]
+            used.update(names)
+            if label.columns:
+                wanted[label.name] = _Wanted(indicators.combined(label, {name: columns[name] for name in names}))
+            else:
+                wanted[names[0]] = _Wanted(columns[names[0]], label.kind)
+        return wanted, used
+    names = [field.name for field in options.like if field.kind != "mask"]
+    if not (options.like and columns.keys() >= set(names)):
+        names = labels_by_name([c for c in columns if c not in used]) if source.labels is None else list(source.labels)
+        if source.labels is None and len(names) > 1:
+            return {"label": _Wanted(_one_hot_class(names, columns))}, used.union(names)
+    return {name: _Wanted(columns[name]) for name in names}, used.union(names)
+
+
+def _one_hot_class(names: list[str], columns: dict[str, Column]) -> Column:
+    if column := indicators.one_hot({name: columns[name] for name in names}):
+        return column
+    raise BuildError(
+        f"The label could be any of: {', '.join(names)}. Choose with --label COLUMN, or --label none. To make one "
+        f"label of columns of numbers, pass --label {shlex.quote(f'label={names[0]}..{names[-1]}')}."
+    )
 
 
 def _notes(labels: Labels, column: Column, source_kind: str) -> list[str]:
@@ -152,6 +188,15 @@ def _notes(labels: Labels, column: Column, source_kind: str) -> list[str]:
                 f"Class ids of {field.name!r} that no item has: {unused:,} of {len(field.classes):,}. If it is a "
                 f"quantity or a code, pass --label {field.name}:number or {field.name}:text."
             )
+    if (
+        field.kind == "class"
+        and not column.classes
+        and cells.are_signs(column.values)
+        and NO_LABEL not in labels.values
+    ):
+        notes.append(
+            f"{field.name!r} holds only -1 and 1, so -1 is taken for the class 0, and not for a missing label."
+        )
     stored = {"class": "-1", "number": "NaN", "vector": "NaN", "text": "an empty text"}.get(field.kind)
     missing = labels.values.count(NO_LABEL) if field.kind == "class" else sum(map(cells.is_missing, column.values))
     if stored and not column.classes and missing:
@@ -160,7 +205,7 @@ def _notes(labels: Labels, column: Column, source_kind: str) -> list[str]:
     if (
         renumbered
         and field.classes == column.classes
-        and source_kind != "parquet"
+        and source_kind in ("folder", "archive")
         and all(map(str.isdecimal, field.classes))
     ):
         notes.append(

@@ -72,7 +72,11 @@ def class_field(
     else:
         lists = cells.name_lists(column.values)
         used = {entry for entries in lists for entry in entries}
-    if fixed:
+    is_two_class = not fixed or (len(fixed.names) == 2 and not used & set(fixed.names))
+    if kind == "class" and not column.classes and is_two_class and cells.are_signs(used):
+        classes = fixed.names if fixed else ("-1", "1")
+        ids = {value: int(cells.as_integer(value) == 1) for value in used}
+    elif fixed:
         classes, ids = fixed.names, _ids_among(fixed, name, used, column, numeric)
     elif column.classes and not (numeric and kind == "class"):
         classes, ids = column.classes, _ids_among(ClassList(column.classes, "The source"), name, used, column, False)

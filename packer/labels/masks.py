@@ -9,7 +9,8 @@ from packer.labels.choose import MaskLabels
 from readers.format.annotations import NO_COLOUR
 from readers.format.fields import Field
 
-_WHITE = 255
+_WHITE, _NEARLY_WHITE = 255, 200
+_SOFT_EDGE_LEVELS = 16
 
 # The values in one mask's file, ascending, each with its palette colour or NO_COLOUR
 MaskValues = Sequence[Sequence[int]]
@@ -29,6 +30,8 @@ def settle_masks(
     """Takes all of a pack's masks, and refuses a set that could mean two things. `path` names a mask's image."""
     values = [[value for value, _ in mask] for mask in masks]
     palette = _palette(labels, ((index, colour) for mask in masks for index, colour in mask if colour != NO_COLOUR))
+    if not (palette or labels.named_by or labels.ignore_index_given):
+        _check_edges_are_hard(values, path)
     binary = _are_binary(labels, values, path)
     notes = []
     if binary:
@@ -46,6 +49,20 @@ def settle_masks(
         raise BuildError(f"The masks hold the id {count - 1}, but {labels.named_by} names only 0 to {len(known) - 1}.")
     field = replace(labels.field, classes=(*known, *map(str, range(len(known), count))), binary=binary)
     return SettledMasks(field=field, class_ids=class_ids, palette=palette, notes=notes)
+
+
+def _check_edges_are_hard(values: Sequence[list[int]], path: Callable[[int], str]) -> None:
+    """One resized black-and-white mask may have few grey levels. Together they have most, and white is in each."""
+    with_grey = [i for i, own in enumerate(values) if set(own) - {0, _WHITE}]
+    levels = set().union(*values)
+    reaches_white = max(levels, default=0) == _WHITE and any(_NEARLY_WHITE <= level < _WHITE for level in levels)
+    with_both_ends = sum(values[i][0] == 0 and values[i][-1] == _WHITE for i in with_grey)
+    if len(levels) > _SOFT_EDGE_LEVELS and reaches_white and with_both_ends >= 0.9 * len(with_grey):
+        raise BuildError(
+            f"The masks, such as that of {path(with_grey[0])}, seem to be black and white with soft edges, which would "
+            f"become {len(levels)} classes. If so, pass --mask-threshold 128. If they hold class ids, pass "
+            f"--ignore-index {_WHITE}."
+        )
 
 
 def _are_binary(labels: MaskLabels, values: Sequence[list[int]], path: Callable[[int], str]) -> bool:

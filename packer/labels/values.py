@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -32,6 +32,12 @@ def is_missing(value: Any) -> bool:
 def as_integer(text: str) -> int | None:
     """pandas writes 3 as 3.0 once a column has a gap."""
     return int(re.split("[.,]", text)[0]) if _INTEGER.fullmatch(text := _plain(text)) else None
+
+
+def are_signs(values: Iterable[Any]) -> bool:
+    """Returns whether the values are -1 and 1, where -1 means "no" and not a missing label."""
+    distinct = set(values) - {None, ""}
+    return 1 < len(distinct) < 10 and {as_integer(str(value)) for value in distinct} == {-1, 1}
 
 
 def guess_kind(name: str, values: Sequence[Any]) -> str:

@@ -1,17 +1,23 @@
 """An item's bytes to 8-bit RGB pixels: libjpeg-turbo for ordinary JPEGs, Pillow for all else."""
 
+import io
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from packer.errors import BadFile, Unsupported
+from packer.preparation.arrays import NPY_SIGNATURE, as_image, read_npy
 from packer.preparation.colour import rescale, to_gray16, to_rgb
+from packer.preparation.dicom import read_dicom
 from packer.preparation.jpeg import read_metadata
 from packer.preparation.pillow import MALFORMED, open_image, read_image
+from packer.sources.names import is_dicom, unread_format
+from packer.sources.source import Content
 from readers.format.codecs.jpeg import decode_reduced
 from readers.format.geometry import TURNS, Geometry, Size, plan_geometry
 from readers.format.index import Array
@@ -36,9 +42,29 @@ class Decoded(NamedTuple):
     plain_jpeg: bool = False  # baseline YCbCr without a flaw, which every decoder reads alike
 
 
-def decode(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded:
+def decode(data: Content, recipe: Recipe, reserve: Reserve) -> Decoded:
     """Raises BadFile unless `data` is a whole image."""
+    if not isinstance(data, bytes):
+        return _from_pixels(data, recipe)
+    if data.startswith(NPY_SIGNATURE):
+        return _from_pixels(read_npy(data), recipe)
+    if is_dicom(data):
+        return _from_pixels(read_dicom(data, recipe), replace(recipe, range=None))
     return (data[:3] == b"\xff\xd8\xff" and _decode_jpeg(data, recipe, reserve)) or _decode_any(data, recipe, reserve)
+
+
+def _from_pixels(pixels: Array | Image.Image, recipe: Recipe) -> Decoded:
+    """Whoever decoded them has turned them as they should be."""
+    if isinstance(pixels, np.ndarray):
+        if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) and pixels.size:
+            return Decoded(np.ascontiguousarray(pixels), _geometry(pixels.shape[:2], 1, recipe), 1, None)
+        pixels, recipe = as_image(pixels, recipe)
+    if not all(pixels.size):
+        raise BadFile("the image has no pixels")
+    try:
+        return _from_image(pixels, _geometry((pixels.height, pixels.width), 1, recipe), 1, recipe)
+    except ValueError as error:
+        raise BadFile(f"an image of the mode {pixels.mode} cannot be converted ({error})") from None
 
 
 def _decode_jpeg(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded | None:
@@ -108,14 +134,17 @@ def _decode_opened(image: ImageFile.ImageFile, data: bytes, recipe: Recipe, rese
     image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
     orientation = _orientation(image, recipe)
     geometry = _geometry((image.height, image.width), orientation, recipe)
-    if recipe.mode == "gray16" and image.mode.startswith(("I", "F")):
-        return Decoded(to_gray16(image, recipe), geometry, orientation, None)
     if deep_colour:
         _rescale_deep_colour(image, data, recipe)
+    decoded = _from_image(image, geometry, orientation, recipe)
+    return decoded._replace(converted=True) if deep_colour else decoded
+
+
+def _from_image(image: Image.Image, geometry: Geometry, orientation: int, recipe: Recipe) -> Decoded:
+    if recipe.mode == "gray16" and image.mode.startswith(("I", "F")):
+        return Decoded(to_gray16(image, recipe), geometry, orientation, None)
     rgb, profile, converted, flattened = to_rgb(image, recipe)
-    return Decoded(
-        np.asarray(rgb), geometry, orientation, profile, converted=converted or deep_colour, flattened=flattened
-    )
+    return Decoded(np.asarray(rgb), geometry, orientation, profile, converted=converted, flattened=flattened)
 
 
 def _rescale_deep_colour(image: Image.Image, data: bytes, recipe: Recipe) -> None:
@@ -157,4 +186,19 @@ def _what_it_is(data: bytes) -> str:
         return "a Git LFS pointer, not the image; run `git lfs pull`"
     if b"<html" in start or b"<!doctype html" in start:
         return "a web page, not an image"
+    if name := unread_format(data):
+        return f"{name}, which is not read"
+    if data.startswith((b"II*\0", b"MM\0*")) and (layout := _tiff_layout(data)):
+        return f"a TIFF with {layout}, which is not read; choose its bands in Python, and pass them to packer.build"
     return "not an image in a known format, or its start is damaged"
+
+
+def _tiff_layout(data: bytes) -> str | None:
+    try:
+        tags, stream = TiffImagePlugin.ImageFileDirectory_v2(data[:8]), io.BytesIO(data)
+        stream.seek(tags.next)
+        tags.load(stream)
+        bands, bits = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1), tags[TiffImagePlugin.BITSPERSAMPLE][0]
+    except MALFORMED:
+        return None
+    return f"{bands} bands of {bits} bits" if bands > 1 or bits > 32 else None

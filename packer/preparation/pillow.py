@@ -1,6 +1,7 @@
 """Opens images with Pillow under our own limits, and leaves Pillow's process-wide settings as they were."""
 
 import io
+import logging
 import re
 import struct
 import threading
@@ -37,6 +38,7 @@ _raising_limits = threading.Lock()
 def silence_pillow() -> None:
     """For processes that only build. A file that Pillow warns about is either packed or reported as bad."""
     warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("PIL").setLevel(logging.CRITICAL)
 
 
 def read_image(data: bytes, read: Callable[[ImageFile.ImageFile], Result]) -> Result:

@@ -1,4 +1,4 @@
-"""One item's bytes to its sample."""
+"""One item's content to its sample."""
 
 from functools import cache
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from packer.preparation.decode import Decoded, Reserve, decode
 from packer.preparation.jpeg import strip_metadata
 from packer.preparation.mask import Mask
 from packer.preparation.resample import Resampler
+from packer.sources.source import Content
 from readers.format.codecs import Codec, make_codec
 from readers.format.geometry import TURNS, Geometry
 from readers.format.index import Array, Change
@@ -39,7 +40,7 @@ class Sample(NamedTuple):
         return self.original or codec.encode(self.pixels())
 
 
-def prepare_sample(data: bytes, recipe: Recipe, reserve: Reserve = lambda pixels: None) -> Sample:
+def prepare_sample(data: Content, recipe: Recipe, reserve: Reserve = lambda pixels: None) -> Sample:
     """Raises BadFile if `data` is no usable image."""
     decoded = decode(data, recipe, reserve)
     geometry, codec = decoded.geometry, make_codec(recipe)
@@ -56,7 +57,7 @@ def prepare_sample(data: bytes, recipe: Recipe, reserve: Reserve = lambda pixels
         | Change.ENLARGED * (geometry.shrink < 0.999)
     )
     needs_no_work = untouched and not changes and geometry.canvas == geometry.source
-    if needs_no_work and decoded.plain_jpeg and codec.takes_jpeg_files:
+    if needs_no_work and decoded.plain_jpeg and codec.takes_jpeg_files and isinstance(data, bytes):
         return Sample(content, geometry, Change.KEPT, strip_metadata(data))
     return Sample(content, geometry, changes, None, decoded.orientation)
 

@@ -10,8 +10,9 @@ from typing import Any
 import lmdb
 
 from packer.errors import BadFile, BuildError
+from packer.options import Options
 from packer.sources.names import starts_as_image
-from packer.sources.source import Column, Item, Request, Source
+from packer.sources.source import Column, Item, Source
 
 _STYLEGAN_KEY = re.compile(r"(\d+)-\d+")
 # Keys that describe the database, or that go with an image
@@ -21,7 +22,7 @@ _opened: dict[tuple[str, int], lmdb.Environment] = {}
 _reading = threading.Lock()
 
 
-def open_database(request: Request, path: Path) -> Source:
+def open_database(options: Options, path: Path) -> Source:
     """`path` is the data file."""
     key = str(path.resolve()), (stamp := path.stat().st_mtime_ns)
     columns, notes = {}, []
@@ -34,7 +35,7 @@ def open_database(request: Request, path: Path) -> Source:
             sizes = {name: len(transaction.get(name, b"")) for name in (b"image-%09d" % i for i in numbers)}
             columns["label"] = Column([_text(path, transaction, b"label-%09d" % i) for i in numbers], "text")
         else:
-            sizes = _plain_images(path, transaction, request)
+            sizes = _plain_images(path, transaction, options)
     items = [Item(name.decode("utf-8", "backslashreplace"), size, stamp, name) for name, size in sizes.items()]
     if all(_STYLEGAN_KEY.fullmatch(item.path) for item in items):
         sides = {item.path.partition("-")[0] for item in items}
@@ -64,10 +65,10 @@ def _text(path: Path, transaction: Any, key: bytes) -> str:
         raise BuildError(f"In {path}, {key.decode()} is missing or is not UTF-8 text.") from None
 
 
-def _plain_images(path: Path, transaction: Any, request: Request) -> dict[bytes, int]:
+def _plain_images(path: Path, transaction: Any, options: Options) -> dict[bytes, int]:
     sizes, images = {}, 0
     for key, value in transaction.cursor():
-        request.on_listed(1)
+        options.on_listed(1)
         is_image = starts_as_image(value)
         images += is_image
         if is_image or not _NO_IMAGE_KEY.fullmatch(key):

@@ -4,28 +4,27 @@ import os
 import posixpath
 import stat
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from packer.errors import BadFile, BuildError
+from packer.errors import BuildError
+from packer.options import Options
 from packer.sources.folder import read_file, scan
 from packer.sources.limits import MAX_NESTING
 from packer.sources.names import spelling_key
 from packer.sources.places import Place, place_of
 from packer.sources.progress import counted
-from packer.sources.source import Item, Request
-from packer.sources.splits import role_of
+from packer.sources.source import Item, Missing
+from packer.sources.splits import role_of, split_in
 
 # With this many rows outside their folder, a listing of unique names is taken to divide the images anew.
 _ROWS_OF_A_NEW_DIVISION = 10
 
 
-def read_found(root: str, path: str, size_bytes: int, missing: str | None) -> bytes:
-    """`missing` is the reason, if the row has no file."""
-    if missing:
-        raise BadFile(missing)
+def read_found(root: str, path: str, size_bytes: int, where: None) -> bytes:
     return read_file("", os.path.join(root, path), size_bytes, None)
 
 
@@ -34,12 +33,20 @@ def as_path(value: Any) -> str:
     return text and posixpath.normpath(text)
 
 
-class Finder:
-    """Finds a row's file by its path, or else by the end of it, without its suffix or in another letter case."""
+def are_all_missing(items: Iterable[Item]) -> bool:
+    return all(isinstance(item.where, Missing) for item in items)
 
-    def __init__(self, root: Path, request: Request) -> None:
-        self._root, self._request = root, request
-        self.by_path: dict[str, Item] | None = None
+
+class Finder:
+    """Finds a row's file by its path, or else by the end of it, without its suffix or in another letter case.
+
+    It looks among `items` if those are given, and else on disk.
+    """
+
+    def __init__(self, root: Path, options: Options, items: Iterable[Item] | None = None) -> None:
+        self._root, self._options, self._is_on_disk = root, options, items is None
+        self.by_path = None if items is None else {item.path: item for item in items}
+        self.notes: list[str] = []
         self._place_of = cache(place_of)
         self._names_of_empty_folders: set[str] = set()
         self._by_ending: dict[int, dict[str, list[Item]]] = {}  # by the number of parts in the ending
@@ -51,14 +58,19 @@ class Finder:
         If the file `listing` or a row's split is named after a folder, as night.csv is after night/, then a namesake
         in another folder is not the row's file.
         """
-        found = list(map(self.exact, counted(paths, self._request.on_listed)))
+        found = list(map(self.exact, counted(paths, self._options.on_listed)))
         # If some rows are relative to the root, all are: a namesake in another folder is not the missing file.
         if any(found) or any(map(self._respelled, paths)):
             found = [entry or _only(path, self._respelled(path)) for path, entry in zip(paths, found, strict=True)]
         else:
             found = self._search(paths, splits, self._origin(listing))
+        if not any(found) and any(path.startswith("/") for path in paths):  # which may stand for the root
+            relative = self.items([path.lstrip("/") for path in paths], splits, listing)
+            found = [None if isinstance(item.where, Missing) else item for item in relative]
+        elif not any(found):
+            found = self._after_stale_prefix(paths, splits, listing)
         return [
-            entry._replace(split=split) if entry else Item(path, 0, 0, self._why_missing(path), split)
+            entry._replace(split=split) if entry else Item(path, 0, 0, Missing(self._why_missing(path)), split)
             for path, entry, split in zip(paths, found, splits, strict=True)
         ]
 
@@ -69,17 +81,31 @@ class Finder:
             return (folder.relative_to(root) / listing.stem).as_posix()
         return listing.stem
 
+    def is_file(self, text: str) -> bool:
+        """Returns whether `text` is an image's path, or the end of one."""
+        path = as_path(text)
+        if not path or self.exact(path):
+            return bool(path)
+        self._scan()
+        return bool(self._ending_in(path.lstrip("/")))
+
     def has(self, path: str) -> bool:
         """Returns whether any file could be the one that `path` means."""
-        return bool(self.exact(path) or self._ending_in(path))
+        return self.is_file(path) or self.is_file(posixpath.basename(path))
 
-    def exact(self, path: str) -> Item | None:
-        if self.by_path is None and not (os.path.isabs(path) or path.startswith("../")):
-            tree = scan(self._root, self._request.left_out, self._request.on_listed)
+    def _scan(self) -> None:
+        if self.by_path is None:
+            tree = scan(self._root, self._options.left_out, self._options.on_listed)
             self.by_path = {entry.path: entry for folder in tree.walk() for entry in folder.images}
             self._names_of_empty_folders = {name for folder in tree.empty_folders() for name in place_of(folder)}
+
+    def exact(self, path: str) -> Item | None:
+        if not (os.path.isabs(path) or path.startswith("../")):
+            self._scan()
         if entry := (self.by_path or {}).get(path):
             return entry
+        if not self._is_on_disk:
+            return None
         try:  # outside the root, or with a name that does not say that it is an image
             status = os.stat(self._root / path)
         except PermissionError:
@@ -95,7 +121,7 @@ class Finder:
         homes = {split: self._home(split, origin, own) for split, own in rows.items()}
         found = [
             _only(path, self._at_home(path, homes[split]))
-            for path, split in counted(zip(paths, splits, strict=True), self._request.on_listed)
+            for path, split in counted(zip(paths, splits, strict=True), self._options.on_listed)
         ]
         anywhere = list(map(self._ending_in, paths))
         strays = sum(bool(matches) and not entry for entry, matches in zip(found, anywhere, strict=True))
@@ -104,6 +130,31 @@ class Finder:
         if strays >= _ROWS_OF_A_NEW_DIVISION and names_are_unique and not has_empty_home:
             return list(map(_only, paths, anywhere))
         return found
+
+    def _after_stale_prefix(self, paths: Sequence[str], splits: Sequence[str], listing: Path) -> list[Item | None]:
+        """Drops as few as it can of the folders that all rows start with, such as those of another machine.
+
+        What stands in their place must say nothing new: /old/night/1.jpg may be images/1.jpg, but never day/1.jpg.
+        """
+        self._scan()
+        levels = zip(*{tuple(path.split("/")[:-1]) for path in paths if path}, strict=False)
+        common = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
+        for count in range(1, min(len(common), MAX_NESTING) + 1):
+            prefix = "/".join(common[:count]) + "/"
+            if len({role_of(split_in(prefix)), role_of(split_in(self._root.resolve().name))} - {""}) > 1:
+                break
+            said, found = {*place_of(prefix), *place_of(self._origin(listing))}, []
+            for path, split in zip(paths, splits, strict=True):
+                rest, known = path.removeprefix(prefix), said.union(self._place_of(split))
+                matches = [entry for entry in self._ending_in(rest) if known.issuperset(self._above(entry, rest))]
+                found.append(_only(path, self._respelled(rest) or matches))
+            if any(found):
+                self.notes.append(f"The paths in {listing.name} were read without their start, {prefix}")
+                return found
+        return [None] * len(paths)
+
+    def _above(self, entry: Item, ending: str) -> Place:
+        return self._place_of("/".join(entry.path.split("/")[: -ending.count("/") - 1]))
 
     def _home(self, split: str, origin: str, paths: Sequence[str]) -> set[str]:
         """Returns the names of the folders that the rows of one split belong in, if the listing points to any."""

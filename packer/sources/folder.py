@@ -1,56 +1,42 @@
-"""Folders of images: flat, one folder per class, or either of those under split folders."""
+"""Lists a folder on disk, and reads its files."""
 
 import os
 import stat
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
 from packer.errors import BadFile, BuildError
-from packer.sources.layout import Folder, arrange
-from packer.sources.limits import MAX_LABEL_FILE_BYTES, check_depth, read_whole
-from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, is_litter, names_no_type, starts_as_image
+from packer.sources.limits import check_depth
+from packer.sources.names import (
+    ARRAY_SUFFIXES,
+    IMAGE_SUFFIXES,
+    SIGNATURE_BYTES,
+    are_arrays_the_images,
+    check_size,
+    is_litter,
+    names_no_type,
+    starts_as_image,
+)
 from packer.sources.progress import counted
-from packer.sources.sidecars import Sidecars, sidecars_among
-from packer.sources.source import Item, Request, Source
-from packer.sources.table import TABLE_SUFFIXES
+from packer.sources.source import Item
+from packer.sources.tree import Folder
 from readers.format.files import LISTED_NAME, READ_FLAGS
 from readers.format.header import HEADER_NAME, UNFINISHED_NAME
 
-
-def open_folder(request: Request, tree: Folder) -> Source:
-    root, others = request.path, tree.other_files()
-    items, columns, notes = arrange(root, tree, request.known_classes)
-    labels, sidecars = tuple(columns), Sidecars(request)
-    beside = sidecars_among(others, items)
-    # Class folders give what ImageFolder gives, unless more is asked for.
-    if request.labels != ("none",) and (request.labels or (not columns and 2 * len(beside) > len(items))):
-        suffixes = sidecars.needed_suffixes(beside, columns)
-        for path in counted(beside, request.on_listed):
-            if path.lower().endswith(suffixes):
-                sidecars.add(path, read_whole(root / path, MAX_LABEL_FILE_BYTES))
-        columns |= sidecars.columns(items)
-        others = sorted(set(others) - set(beside))
-    elif 2 * len(beside) > len(items):
-        notes.append(f"Files such as {beside[0]} lie beside the images. For captions, pass --label txt.")
-    notes += [f"Files ignored for not being images: {len(others):,}, such as {others[0]}"] if others else []
-    if tables := [path for path in others if path.lower().endswith(TABLE_SUFFIXES)]:
-        notes.append(f"Not read: {', '.join(tables[:5])}. To use a manifest's labels, give that file as the source.")
-    return Source(
-        kind="folder",
-        items=items,
-        columns=columns,
-        labels=labels or sidecars.labels(),
-        read=partial(read_file, f"{root.resolve()}{os.sep}"),
-        notes=notes,
-    )
+_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 
 
 def scan(root: Path, left_out: Sequence[Path], on_listed: Callable[[int], None]) -> Folder:
     """Lists `root`, without litter, packs and the folders `left_out`."""
     statuses = [path.stat() for path in (root, *left_out) if path.exists()]
-    return _scan(str(root), "", frozenset((status.st_dev, status.st_ino) for status in statuses), on_listed)
+    tree = _scan(str(root), "", frozenset((status.st_dev, status.st_ino) for status in statuses), on_listed)
+    folders = tree.walk()
+    arrays = [array.path for folder in folders for array in folder.arrays]
+    if arrays and are_arrays_the_images(arrays, [image.path for folder in folders for image in folder.images]):
+        for folder in folders:
+            folder.images, folder.arrays = sorted(folder.images + folder.arrays), []
+    return tree
 
 
 def read_file(prefix: str, path: str, size_bytes: int, where: None) -> bytes:
@@ -97,9 +83,10 @@ def _scan(
             if identity not in ancestors and not is_pack(entry.path):
                 inner = f"{prefix}{entry.name}/"
                 folder.children[entry.name] = _scan(entry.path, inner, ancestors | {identity}, on_listed)
-        elif name.endswith(IMAGE_SUFFIXES) or (names_no_type(name) and entry.is_file() and _is_image(entry.path)):
+        elif name.endswith(_SUFFIXES) or (names_no_type(name) and entry.is_file() and _is_image(entry.path)):
             size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else 0
-            folder.images.append(Item(prefix + entry.name, size_bytes, status.st_mtime_ns))
+            items = folder.arrays if name.endswith(ARRAY_SUFFIXES) else folder.images
+            items.append(Item(prefix + entry.name, size_bytes, status.st_mtime_ns))
         else:
             folder.others.append(prefix + entry.name)
     return folder

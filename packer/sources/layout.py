@@ -1,86 +1,62 @@
 """Reads classes and splits off a tree of files, whether it lies on disk or in an archive."""
 
-import posixpath
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from pathlib import Path
 
-from packer.errors import BuildError
+from packer.errors import AmbiguousSource, BuildError, Meaning
+from packer.options import Options
 from packer.sources.names import spelling_key
+from packer.sources.pattern import matching, named_parts
 from packer.sources.source import Column, Item
-from packer.sources.splits import are_splits, is_training
+from packer.sources.splits import MixedNames, are_splits, is_training
+from packer.sources.tree import Folder, tree_of
 
 
-@dataclass
-class Folder:
-    prefix: str  # the path from the source, ending in a slash
-    images: list[Item] = field(default_factory=list)  # by name
-    children: dict[str, "Folder"] = field(default_factory=dict)  # by name
-    others: list[str] = field(default_factory=list)  # the paths of the remaining files
-
-    def walk(self) -> list["Folder"]:
-        return [self, *(folder for child in self.children.values() for folder in child.walk())]
-
-    def count(self) -> int:
-        return sum(len(folder.images) for folder in self.walk())
-
-    def other_files(self) -> list[str]:
-        return [path for folder in self.walk() for path in folder.others]
-
-    def empty_folders(self) -> list[str]:
-        """Returns the paths of the folders below this one that hold nothing at all."""
-        return [
-            folder.prefix[:-1] for folder in self.walk()[1:] if not (folder.images or folder.children or folder.others)
-        ]
-
-    def items(self, split: str) -> list[Item]:
-        # ImageFolder's order: by directory path, then by file name.
-        folders = sorted(self.walk(), key=lambda folder: folder.prefix[:-1])
-        for folder in folders if split else ():  # in place, so that a million items are never held twice
-            folder.images = [image._replace(split=split) for image in folder.images]
-        return [image for folder in folders for image in folder.images]
-
-
-def tree_of(images: Sequence[Item], folders: set[str]) -> Folder:
-    """The tree that holds `images`, and also the empty ones among `folders`."""
-    found = {"": Folder("")}
-
-    def folder(path: str) -> Folder:
-        if path not in found:
-            parent, _, name = path.rpartition("/")
-            found[path] = folder(parent).children[name] = Folder(f"{path}/")
-        return found[path]
-
-    for path in sorted(folders | {posixpath.dirname(image.path) for image in images}, key=lambda path: path.split("/")):
-        folder(path)
-    for image in sorted(images):
-        found[posixpath.dirname(image.path)].images.append(image)
-    return found[""]
-
-
-def arrange(root: Path, top: Folder, known_classes: Collection[str]) -> tuple[list[Item], dict[str, Column], list[str]]:
-    """The items, the column "label" if they lie in class folders, and notes for the user."""
-    notes = []
-    try:
-        while not (splits := _splits(top)) and (inner := _wrapped(top, known_classes)):
-            top = inner
-            notes.append(f"Looked through the single folder {top.prefix}")
-    except ValueError as doubt:
-        raise BuildError(f"In {root / top.prefix}, {doubt}") from None
+def arrange(options: Options, top: Folder) -> tuple[list[Item], dict[str, Column], list[str]]:
+    """Returns the items, the column "label" if they lie in class folders, and notes for the user."""
+    notes: list[str] = []
+    if options.patterns:
+        images = top.items("")
+        positions, notes = matching(images, options)
+        top = tree_of([images[position] for position in positions], set())
+    parts = named_parts(options)
+    while not (splits := _splits(options, top)) and (inner := _wrapped(top, options.known_classes)):
+        top = inner
+        notes += [] if parts else [f"Looked through the single folder {top.prefix}"]
     if splits:
-        notes += _leave_out_loose(root, top)
-    parts = _class_levels(splits, known_classes) if splits else {"": top}
+        notes += _leave_out_loose(options, top)
+    if parts & {"label", "split"} or (options.patterns and options.label_names == ("none",)):
+        return [item for split, part in (splits or {"": top}).items() for item in part.items(split)], {}, notes
+    items, columns, more = _in_classes(options, _class_levels(splits, options.known_classes) if splits else {"": top})
+    return items, columns, notes + more
+
+
+def has_classes(options: Options, top: Folder) -> bool:
+    """Returns whether the folders give two classes or more."""
+    try:
+        return any(len(column.classes or ()) > 1 for column in arrange(options, top)[1].values())
+    except BuildError:
+        return False
+
+
+def _in_classes(options: Options, parts: dict[str, Folder]) -> tuple[list[Item], dict[str, Column], list[str]]:
+    """`parts` has the folder around the classes of each split."""
     items: list[Item] = []
     labels: list[str | None] = []
     classes: set[str] = set()
+    notes = []
     for split, part in parts.items():
         if part.count() == len(part.images):
             items += part.items(split)
             labels += [None] * (len(items) - len(labels))
             notes += [f"The images in {part.prefix} have no labels."] if split else []
             continue
-        notes += _leave_out_loose(root, part)
-        _check_spelling(root, classes, part)
+        if options.split_files:  # which may list them
+            items += Folder(part.prefix, part.images).items(split)
+            labels += [None] * (len(items) - len(labels))
+        else:
+            notes += _leave_out_loose(options, part, split)
+        _check_spelling(options.source, classes, part)
         classes.update(part.children)
         for name, child in part.children.items():
             items += child.items(split)
@@ -90,9 +66,26 @@ def arrange(root: Path, top: Folder, known_classes: Collection[str]) -> tuple[li
     return items, {"label": Column(labels, "class", tuple(sorted(classes)))} if classes else {}, notes
 
 
-def _splits(folder: Folder) -> dict[str, Folder]:
+def _splits(options: Options, folder: Folder) -> dict[str, Folder]:
+    if "split" in named_parts(options) or any(text.startswith(folder.prefix + "{label") for text in options.patterns):
+        return {}
     filled = {name: child for name, child in folder.children.items() if child.count()}
-    return filled if are_splits(filled) else {}
+    try:
+        return filled if are_splits(filled) else {}
+    except MixedNames as mixed:
+        is_sorted = all(filled[name].count() > 2 * len(filled[name].images) for name in mixed.splits)
+        below = "/{label}/**" if is_sorted else "/**"
+        raise AmbiguousSource(
+            f"In {options.source / folder.prefix}, {', '.join(mixed.splits)} look like splits, but "
+            f"{', '.join(mixed.others[:5])} like classes.",
+            [
+                Meaning(
+                    "For only those splits", {"pattern": f"{folder.prefix}{{split:{'|'.join(mixed.splits)}}}{below}"}
+                ),
+                Meaning("If all are splits", {"pattern": f"{folder.prefix}{{split}}{below}"}),
+                Meaning("If all are classes", {"pattern": f"{folder.prefix}{{label}}/**"}),
+            ],
+        ) from None
 
 
 def _only_child(folder: Folder, classes: Collection[str]) -> Folder | None:
@@ -134,13 +127,19 @@ def _check_spelling(root: Path, classes: Collection[str], split: Folder) -> None
             )
 
 
-def _leave_out_loose(root: Path, folder: Folder) -> list[str]:
+def _leave_out_loose(options: Options, folder: Folder, split: str = "") -> list[str]:
     """Images beside class folders have no class. A few are strays, as for ImageFolder; more are ambiguous."""
     loose = len(folder.images)
     if 2 * loose >= folder.count():
-        raise BuildError(
-            f"{root / folder.prefix} holds {loose:,} images itself and {folder.count() - loose:,} in folders "
-            f"({', '.join(list(folder.children)[:5])}), so it is neither flat nor sorted into classes. "
-            "Move the loose images into class folders, or the folders away."
+        above = folder.prefix.replace(f"{split}/", "{split}/", 1) if split else folder.prefix
+        holds_splits = not split and _splits(options, folder)
+        raise AmbiguousSource(
+            f"{options.source / folder.prefix} holds {loose:,} images itself and {folder.count() - loose:,} in folders "
+            f"({', '.join(list(folder.children)[:5])}), so it is neither flat nor sorted into classes.",
+            [
+                Meaning("For only the folders", {"pattern": above + ("*/**" if holds_splits else "{label}/**")}),
+                Meaning("For only the loose images", {"pattern": f"{above}*"}),
+                *([] if holds_splits else [Meaning("For all, without labels", {"pattern": "**", "label": "none"})]),
+            ],
         )
     return [f"Ignored {loose:,} images outside the class folders, such as {folder.images[0].path}"] if loose else []

@@ -69,13 +69,6 @@ def lines_of(path: Path, file: TextIO) -> Iterator[str]:
         yield line
 
 
-def read_names(path: Path) -> list[str]:
-    """Returns the lines of a list of file names, without blank lines and the spaces around each name."""
-    check_regular(path)
-    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        return [name for line in lines_of(path, file) if (name := line.strip())]
-
-
 def parse_json(text: str) -> Any:
     """Returns the value, and raises ValueError if it is malformed or nested too deeply."""
     try:

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from packer.errors import BuildError
+from packer.errors import BuildError, NoImageColumn
+from packer.options import Options
 from packer.sources.columns import find_column, take_splits
-from packer.sources.finder import Finder, as_path, read_found
+from packer.sources.finder import Finder, are_all_missing, as_path, read_found
 from packer.sources.limits import MAX_LABEL_FILE_BYTES, parse_json, read_whole
 from packer.sources.names import IMAGE_SUFFIXES, column_key
-from packer.sources.source import Column, Request, Source
+from packer.sources.source import Column, Item, Source
 from packer.sources.table import Table, read_table
 from readers.format.fields import Field
 
@@ -40,25 +41,13 @@ _ROWS_TO_TRY = 200
 EXPORTED_MANIFEST, FIELDS_SUFFIX = "manifest.jsonl", ".fields.json"
 
 
-def open_manifest(request: Request) -> Source:
-    root = request.root or request.path.parent
-    request, fields = _as_exported(request)
-    path_names = [column_key(request.path_column)] if request.path_column else _PATH_NAMES
-    table = read_table(request.path, path_names, request.on_listed)
-    if not any(table.values()):
-        raise BuildError(f"{request.path} has no rows.")
-    files = Finder(root, request)
-    name = find_column(table, request.path_column) if request.path_column else _path_column(table, files)
-    paths = list(map(as_path, table[name]))
-    if name not in request.labels:
-        del table[name]
-    splits = take_splits(table, request.split_column) or [""] * len(paths)
-    items = files.items(paths, splits, request.path)
-    if all(item.where for item in items):
-        raise BuildError(
-            f"No file of {request.path}'s column {name!r}, such as {paths[0]!r}, is in {root}. "
-            "Give the images' folder with --root, or the right column with --path-column."
-        )
+def open_manifest(options: Options) -> Source:
+    root = options.root or options.source.parent
+    options, fields = _as_exported(options)
+    files = Finder(root, options)
+    paths, table = read_rows(options.source, files, options, options.path_column)
+    splits = take_splits(table, options.split_column) or [""] * len(paths)
+    items = find_rows(files, paths, splits, options.source, root)
     listed = {item.path for item in items}
     unlisted = [path for path in files.by_path or () if path not in listed]
     notes = [f"Images ignored for having no row: {len(unlisted):,}, such as {unlisted[0]}"] if unlisted else []
@@ -72,18 +61,48 @@ def open_manifest(request: Request) -> Source:
         columns=columns,
         labels=None if fields is None else tuple(field.name for field in fields if field.name in table),
         read=partial(read_found, str(root.resolve())),
-        notes=notes,
+        notes=files.notes + notes,
     )
 
 
-def _as_exported(request: Request) -> tuple[Request, list[Field] | None]:
-    path = Path(f"{request.path}{FIELDS_SUFFIX}")
+def read_rows(file: Path, files: Finder, options: Options, path_column: str | None = None) -> tuple[list[str], Table]:
+    """Returns each row's image path, and the other columns."""
+    if file.suffix.lower() == ".parquet":
+        from packer.sources.arrow_files import read_plain_columns  # needs an extra
+
+        table = read_plain_columns(file)
+    else:
+        path_names = [column_key(path_column)] if path_column else _PATH_NAMES
+        table = read_table(file, path_names, files.is_file, options.on_listed)
+    if not any(table.values()):
+        raise NoImageColumn(f"{file} has no rows.")
+    return take_paths(table, files, options, path_column), table
+
+
+def take_paths(table: Table, files: Finder, options: Options, path_column: str | None) -> list[str]:
+    """Returns the column of image paths, and removes it from `table` unless it is a label too."""
+    name = find_column(table, path_column) if path_column else _path_column(table, files)
+    return list(map(as_path, table[name] if name in (*options.label_names, options.group) else table.pop(name)))
+
+
+def find_rows(files: Finder, paths: list[str], splits: list[str], listing: Path, root: Path) -> list[Item]:
+    items = files.items(paths, splits, listing)
+    if are_all_missing(items):
+        raise BuildError(
+            f"No file of {listing}, such as {paths[0]!r}, is in {root}. "
+            "Give the images' folder with --root, or the right column with --path-column."
+        )
+    return items
+
+
+def _as_exported(options: Options) -> tuple[Options, list[Field] | None]:
+    path = Path(f"{options.source}{FIELDS_SUFFIX}")
     if not path.exists():
-        return request, None
+        return options, None
     try:
         about = parse_json(read_whole(path, MAX_LABEL_FILE_BYTES).decode("utf-8-sig"))
-        columns = {name: getattr(request, name) or about[name] for name in ("path_column", "split_column")}
-        return replace(request, **columns), [Field(f["name"], f["kind"], tuple(f["classes"])) for f in about["fields"]]
+        columns = {name: getattr(options, name) or about[name] for name in ("path_column", "split_column")}
+        return replace(options, **columns), [Field(f["name"], f["kind"], tuple(f["classes"])) for f in about["fields"]]
     except (ValueError, LookupError, TypeError) as error:
         raise BuildError(f"{path} is not as `packer export` wrote it ({error}). Mend or remove it.") from None
 
@@ -97,6 +116,13 @@ def _path_column(table: Table, files: Finder) -> str:
     if len(filled) > 1 and not (set(filled) & set(named)):
         raise BuildError(f"The columns {', '.join(filled)} all name images. Choose one with --path-column.")
     candidates = sorted(dict.fromkeys(named + filled), key=lambda name: name not in filled)
+    if not candidates:  # ids without a suffix, which a column of classes may have among its values too
+        known = {name: len(set(filter(files.is_file, head))) for name, head in heads.items()}
+        candidates = [name for name, count in known.items() if count == max(known.values()) > 0]
+        if len(candidates) > 1:
+            raise BuildError(f"The columns {', '.join(candidates)} all name images. Choose one with --path-column.")
     if not candidates:
-        raise BuildError(f"None of the columns {', '.join(table)} looks like image paths. Name it with --path-column.")
+        raise NoImageColumn(
+            f"None of the columns {', '.join(table)} looks like image paths. Name it with --path-column."
+        )
     return next((name for name in candidates if any(map(files.has, heads[name]))), candidates[0])

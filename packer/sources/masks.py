@@ -8,28 +8,34 @@ from dataclasses import replace
 from pathlib import Path
 
 from packer.errors import BuildError
+from packer.options import Options
 from packer.sources.folder import scan
-from packer.sources.layout import Folder
 from packer.sources.names import IMAGE_SUFFIXES, spelling_key
 from packer.sources.pairing import Pairing
 from packer.sources.places import MASK_WORDS
-from packer.sources.source import Annotation, Item, Request, Source
+from packer.sources.source import Annotation, Item, Source
+from packer.sources.tree import Folder
 
-_USUAL_SUFFIX = re.compile(rf"[-_. ]({MASK_WORDS})\Z")
+_USUAL_SUFFIX = re.compile(rf"[-_. ]({MASK_WORDS})([-_. ]?\d+)?\Z")
 _MASK_FOLDER = re.compile(rf"(.*[-_ ]|train|val|test)?({MASK_WORDS})")
-_IMAGE_FOLDER = re.compile("images?|imgs?")
 
 
-def pair_masks(source: Source, request: Request, masks: Path, empty_image_folders: Collection[str]) -> Source:
-    tree = scan(masks, [request.out, request.root or request.path], request.on_listed)
+def pair_masks(source: Source, options: Options, masks: Path, empty_image_folders: Collection[str]) -> Source:
+    tree = scan(masks, [options.out, options.root or options.source], options.on_listed)
     files, empty_folders = tree.items(""), tree.empty_folders()
-    if (request.root or request.path).resolve() == masks.resolve() or request.path.parent.resolve() == masks.resolve():
+    if (
+        options.root or options.source
+    ).resolve() == masks.resolve() or options.source.parent.resolve() == masks.resolve():
         files, source = _apart(files, source)
         empty_folders = [folder for folder in empty_folders if _is_mask_folder(folder)]
-    if request.mask_suffix:
-        files = [file for file in files if _stem(file.path).endswith(spelling_key(request.mask_suffix))]
+    notes = []
+    if options.mask_suffix:
+        ending = spelling_key(options.mask_suffix)
+        if others := [file.path for file in files if not _stem(file.path).endswith(ending)]:
+            notes.append(f"Masks ignored for not ending in {options.mask_suffix}: {len(others):,}, such as {others[0]}")
+        files = [file for file in files if _stem(file.path).endswith(ending)]
     # Inside the source, the folders on the way to the masks help to tell whose they are.
-    way, home = "", request.path.resolve()
+    way, home = "", options.source.resolve()
     if home in masks.resolve().parents:
         way = f"{masks.resolve().relative_to(home).as_posix()}/"
     by_path = {way + file.path: file for file in files}
@@ -54,11 +60,11 @@ def pair_masks(source: Source, request: Request, masks: Path, empty_image_folder
         return item.annotated(annotation._replace(problem=annotation.problem or "it has no mask"))
 
     unused = sorted({file.path for file in files} - {mask.path for mask in found.values()})
-    notes = [f"Masks ignored for having no image: {len(unused):,}, such as {unused[0]}"] if unused else []
+    notes += [f"Masks ignored for having no image: {len(unused):,}, such as {unused[0]}"] if unused else []
     # The mask is the target, unless more is asked for.
     labels = source.labels if "boxes" in source.columns else ()
-    columns = source.columns if request.labels or "boxes" in source.columns else {}
-    notes += [note for note in source.notes if not note.endswith("have no labels.")]
+    columns = source.columns if options.label_names or options.group or "boxes" in source.columns else {}
+    notes += source.notes_but_on_labels()
     return replace(source, items=list(map(paired, source.items)), columns=columns, labels=labels, notes=notes)
 
 
@@ -66,21 +72,6 @@ def drop_mask_folders(tree: Folder) -> None:
     """So that train_labels beside train is taken for neither a split nor a class."""
     for folder in tree.walk():
         folder.children = {name: c for name, c in folder.children.items() if not _MASK_FOLDER.fullmatch(name.lower())}
-
-
-def mask_folder_beside_images(tree: Folder) -> str | None:
-    for folder in (tree, *tree.children.values()):
-        filled = sorted(
-            (name for name, c in folder.children.items() if c.count()),
-            key=lambda name: not _IMAGE_FOLDER.fullmatch(name.lower()),
-        )
-        if (
-            len(filled) == 2
-            and _IMAGE_FOLDER.fullmatch(filled[0].lower())
-            and _MASK_FOLDER.fullmatch(filled[1].lower())
-        ):
-            return folder.children[filled[1]].prefix
-    return None
 
 
 def _apart(files: list[Item], source: Source) -> tuple[list[Item], Source]:
@@ -94,9 +85,7 @@ def _apart(files: list[Item], source: Source) -> tuple[list[Item], Source]:
         or (file.path.lower().endswith(".png") and file.path[:-4] in photos)
     ]
     taken = {mask.path for mask in masks}
-    kept = [i for i, item in enumerate(source.items) if item.path not in taken]
-    columns = {name: replace(c, values=[c.values[i] for i in kept]) for name, c in source.columns.items()}
-    return masks, replace(source, items=[source.items[i] for i in kept], columns=columns)
+    return masks, source.subset([i for i, item in enumerate(source.items) if item.path not in taken])
 
 
 def _is_mask_folder(folder: str) -> bool:

@@ -18,8 +18,11 @@ from packer.sources.limits import HEAD_BYTES, MAX_NESTING, check_depth, check_re
 from packer.sources.names import IMAGE_SUFFIXES, SIGNATURE_BYTES, is_litter, names_no_type
 from packer.sources.progress import counted
 from packer.sources.sidecars import SIDECAR_SUFFIXES
+from packer.sources.table import TABLE_SUFFIXES
 
 DAMAGED = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, struct.error)
+
+_UTF_8_FLAG = 0x800
 
 # The offset of a member in its archive, and then whatever else its format needs to read it
 Position = tuple[Any, ...]
@@ -38,6 +41,7 @@ class Entry(NamedTuple):
     name: str
     member: Member | None = None
     target: str | None = None  # of a symbolic link
+    is_name_guessed: bool = False
 
 
 class ZipFormat:
@@ -51,15 +55,17 @@ class ZipFormat:
     def entries(path: Path) -> Iterator[Entry]:
         try:  # Info-ZIP and macOS write UTF-8 names without saying so
             archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
+            is_utf_8 = True
         except UnicodeDecodeError:
-            archive = zipfile.ZipFile(path)
+            archive, is_utf_8 = zipfile.ZipFile(path), False
         with archive:
             for info in archive.infolist():
                 if info.flag_bits & 1 or info.compress_type not in (0, 8, 12, 14):
                     raise BuildError(f"{path} is encrypted, or uses a rare compression. Unpack it first.")
                 position = info.header_offset, info.compress_size, info.compress_type, info.CRC
                 member = None if info.filename.endswith("/") else Member(info.file_size, info.CRC, position)
-                yield Entry(_plain(info.filename), member)
+                is_known = is_utf_8 or info.flag_bits & _UTF_8_FLAG or info.filename.isascii()
+                yield Entry(_plain(info.filename), member, is_name_guessed=not is_known)
 
     def read(self, name: str, size_bytes: int, position: Position, limit: int) -> bytes:
         """Returns the first `limit` bytes of a member. Its checksum is checked if they are all of it."""
@@ -109,9 +115,14 @@ class TarFormat:
                 earlier[name] = entry
                 yield entry
             # tarfile takes a damaged header for the end. Reading on also checks a compressed stream's checksum.
-            if stream.tell() != archive.offset + tarfile.BLOCKSIZE or any(
-                rest.strip(b"\0") for rest in iter(lambda: stream.read(1 << 20), b"")
-            ):
+            has_end = stream.tell() == archive.offset + tarfile.BLOCKSIZE
+            rest = next(filter(None, (part.lstrip(b"\0") for part in iter(lambda: stream.read(1 << 20), b""))), b"")
+            if has_end and rest[257:262] == b"ustar":
+                raise BuildError(
+                    f"{path} is several tar files joined end to end, and most tools would read only the first. "
+                    "Unpack it with `tar --ignore-zeros -xf`, or pack the folder of the separate tars."
+                )
+            if rest or not has_end:
                 raise tarfile.ReadError("it does not end as one tar file does")
 
     def read(self, name: str, size_bytes: int, position: Position, limit: int) -> bytes:
@@ -131,6 +142,7 @@ class Archive:
         self.path = path
         self.format: type[ZipFormat | TarFormat] = ZipFormat if path.suffix.lower() == ".zip" else TarFormat
         self.repeats = Counter[str]()  # how many earlier members each file replaces
+        self.guessed_names: list[str] = []  # whose encoding the archive does not state
         entries: dict[str, Entry] = {}
         with self._damage_as_message():
             for entry in counted(self.format.entries(path), on_listed):
@@ -139,6 +151,8 @@ class Archive:
                     check_depth(path, posixpath.dirname(entry.name) if is_file else entry.name)
                     if is_file and entry.name in entries:
                         self.repeats[entry.name] += 1
+                    if is_file and entry.is_name_guessed:
+                        self.guessed_names.append(entry.name)
                 entries[entry.name] = entry
         self.files: dict[str, Member] = {}
         self.folders: set[str] = set()
@@ -209,7 +223,7 @@ def _follow(entry: Entry, entries: dict[str, Entry]) -> Entry:
 
 def _head_size(name: str) -> int:
     lower_name = posixpath.basename(name).lower()
-    if lower_name.endswith(SIDECAR_SUFFIXES):
+    if lower_name.endswith((*SIDECAR_SUFFIXES, *TABLE_SUFFIXES)):
         return HEAD_BYTES
     return SIGNATURE_BYTES if names_no_type(lower_name) else 0
 

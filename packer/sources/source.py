@@ -2,11 +2,38 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from PIL import Image
+
 from readers.format.files import checksum
+
+# The stamp of an item that only its content identifies
+NO_STAMP = -1
+SHIPPED = ".shipped"  # the suffix of the files that `read_for` writes
+
+# An image file's bytes, or pixels: [H, W] or [H, W, C]
+Content = bytes | np.ndarray | Image.Image
+# One item's values, by column
+Cells = dict[str, Any]
+
+
+class Labelled(NamedTuple):
+    """What a source reads whose labels come only with its images."""
+
+    content: Content
+    cells: Cells
+
+
+# An item's path, size and `where` to its content, or BadFile
+Read = Callable[[str, int, Any], Content | Labelled]
+
+
+class Missing(str):
+    """The `where` of an item that a listing names, but that has no file. It is the reason."""
 
 
 class Annotation(NamedTuple):
@@ -43,38 +70,53 @@ class Column:
     kind: str | None = None  # if the source knows it
     classes: tuple[str, ...] | None = None  # if the source fixes them; the values are then their names
     category_ids: tuple[int, ...] = ()  # for boxes: the source's own id for each class
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    path: Path
-    out: Path  # never to be read back
-    labels: tuple[str, ...] = ()  # the columns asked for
-    known_classes: tuple[str, ...] = ()
-    root: Path | None = None
-    path_column: str | None = None
-    split_column: str | None = None
-    masks: Path | None = None
-    mask_suffix: str | None = None
-    # Called again and again while listing, with the number of files or rows seen since the last call
-    on_listed: Callable[[int], None] = lambda count: None
-
-    @property
-    def left_out(self) -> list[Path]:
-        """Folders that hold no items, wherever they lie."""
-        return [self.out, *filter(None, [self.masks])]
+    is_from_names: bool = False  # whether the values are parts of paths, which never hold a list or a fraction
+    may_indicate: bool = False  # whether lists of 0 and 1 would have an entry for each class, as arrays do
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
     kind: str
     items: list[Item]  # in sample order
-    # An item's path, size and `where` to its bytes, or BadFile. It is sent to the workers.
-    read: Callable[[str, int, Any], bytes]
+    read: Read  # It is sent to the workers, unless there is `read_for`.
+    # Takes some items and a folder for files that the workers need, and returns the `Read` to send with those items.
+    read_for: Callable[[Sequence[Item], Path], Read] | None = None
+    max_task_bytes: int | None = None  # for items whose content is sent
+    # For a source that reads `Labelled`: takes each item's cells, and returns the `columns` and the `labels`.
+    late_columns: Callable[[Sequence[Cells | None]], tuple[dict[str, Column], tuple[str, ...] | None]] | None = None
     columns: dict[str, Column] = field(default_factory=dict)
     labels: tuple[str, ...] | None = None  # the columns to use unless others are asked for; None to go by their names
     sequential: bool = False  # whether to read in the order of `where`
     notes: list[str] = field(default_factory=list)
+
+    def subset(self, positions: Sequence[int], note: str | None = None) -> "Source":
+        """Returns the source with only those items. The note is added if any are left out."""
+        if len(positions) == len(self.items):
+            return self
+        columns = {name: replace(c, values=[c.values[i] for i in positions]) for name, c in self.columns.items()}
+        notes = [*self.notes, note] if note else self.notes
+        return replace(self, items=[self.items[i] for i in positions], columns=columns, notes=notes)
+
+    def with_splits(self, splits: Sequence[str]) -> "Source":
+        return replace(self, items=[item._replace(split=split) for item, split in zip(self.items, splits, strict=True)])
+
+    def with_notes(self, *notes: str) -> "Source":
+        return replace(self, notes=[*self.notes, *notes])
+
+    def notes_but_on_labels(self) -> list[str]:
+        """Returns the notes that still hold once labels have come from somewhere else than the folders."""
+        return [note for note in self.notes if not note.endswith("have no labels.")]
+
+    def with_labels(self, rows: Sequence[Cells | None]) -> "Source":
+        """Takes the cells that were read with each item."""
+        assert self.late_columns
+        columns, labels = self.late_columns(rows)
+        return replace(
+            self,
+            columns=columns | self.columns,
+            labels=labels if self.labels is None else self.labels,
+            late_columns=None,
+        )
 
 
 # For each thread, since a Dask worker may run several tasks at once

@@ -10,6 +10,11 @@ _OTHER = re.compile(_AROUND.format("unlabell?ed|extra|pred(iction)?s?|trainval|q
 UNLABELLED = re.compile("unlabell?ed|unsup", re.IGNORECASE)
 
 
+class MixedNames(Exception):
+    def __init__(self, splits: list[str], others: list[str]) -> None:
+        self.splits, self.others = splits, others
+
+
 def is_training(name: str) -> bool:
     return bool(_TRAINING.fullmatch(name)) and not UNLABELLED.search(name)
 
@@ -26,7 +31,7 @@ def role_of(word: str) -> str:
 
 
 def are_splits(names: Collection[str]) -> bool:
-    """Raises ValueError if the names could be splits as well as classes."""
+    """Raises MixedNames if the names could be splits as well as classes."""
     training = [match for name in names if (match := _TRAINING.fullmatch(name))]
     held_out = [match for name in names if (match := _HELD_OUT.fullmatch(name))]
     known = {match[0] for match in training + held_out}
@@ -34,10 +39,7 @@ def are_splits(names: Collection[str]) -> bool:
     paired = {match[1] for match in training} & {match[1] for match in held_out}
     if others := [name for name in names if name not in known and not _OTHER.fullmatch(name)]:
         if paired:
-            raise ValueError(
-                f"{', '.join(sorted(known))} look like splits, but {', '.join(others[:5])} like classes. "
-                "Move the latter away, or rename the former."
-            )
+            raise MixedNames(sorted(known), others)
         return False
     return bool(paired) or any(not match[1] for match in training + held_out)
 

@@ -1,6 +1,8 @@
 """What `packer audit` found. The report shows the same sections."""
 
+import shlex
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from packer.audit.findings import HEAVY_ENLARGEMENT, Findings, Samples
@@ -79,6 +81,13 @@ def audit_lines(findings: Findings) -> list[str]:
         return [*lines, f"OK: no leaks{' or disagreements' * (len(samples.packs) > 1)} among {among}."]
     faults = {"leak": sum(group.leak for group in findings.groups), "disagreement": len(findings.disagreements)}
     return [*lines, f"FAILED: {' and '.join(counted(n, noun) for noun, n in faults.items() if n)} among {among}."]
+
+
+def exclusion_advice(added: int, file: Path, pack: Path) -> list[str]:
+    if not added:
+        return [f"Nothing was added to {file}."]
+    command = shlex.join(["packer", "update", str(pack), "--exclude", str(file)])
+    return [f"Added {counted(added, 'path')} to {file}. Look through it, and then leave them out with:", f"  {command}"]
 
 
 def sample_text(samples: Samples, number: int) -> str:

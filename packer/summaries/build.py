@@ -10,7 +10,7 @@ from packer.console import channels_text, counted, counts_text, labelled, shorte
 from packer.sources.splits import is_training
 
 if TYPE_CHECKING:
-    from packer.build.summary import Summary
+    from packer.building.summary import Summary
 
 _CHANGES = {
     "kept": "stored without re-encoding",

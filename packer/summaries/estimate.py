@@ -1,6 +1,6 @@
 """What `packer build --dry-run` expects."""
 
-from packer.build.estimate import Choice, Estimate
+from packer.building.estimate import Choice, Estimate
 from packer.console import counted, shortened, size_text
 
 

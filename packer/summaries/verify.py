@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.console import counted, counts_text, shortened
-from packer.verify import Verdict
+from packer.verifying import Verdict
 from readers.format.header import UNFINISHED_NAME
 
 

@@ -42,7 +42,8 @@ class Trainer(transformers.Trainer):
             "seed": arguments.seed if arguments.data_seed is None else arguments.data_seed,
         }
         gives_pairs = all(map(has_plan, flatten(prepared.dataset).datasets)) or isinstance(prepared.dataset[0], tuple)
-        if gives_pairs and self.data_collator in (transformers.default_data_collator, collate_dict):
+        is_default = type(self.data_collator) is transformers.DefaultDataCollator
+        if gives_pairs and (is_default or self.data_collator in (transformers.default_data_collator, collate_dict)):
             options["batch_transform"] = partial(_model_inputs, batch_transform)
         else:
             options |= {"collate_fn": prepared.collate_fn, "batch_transform": batch_transform}

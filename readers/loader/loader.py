@@ -63,6 +63,7 @@ class Loader:
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",  # which torch no longer heeds either
         in_order: bool = True,  # False allows any order, and so the usual one too
         seed: int | None = None,
         device: torch.device | str | int | None = None,
@@ -77,7 +78,7 @@ class Loader:
         check_options(dataset, dtype, batch_transform)
         if seed is not None and generator is not None:
             raise ValueError("Give either seed= or generator=, not both: the seed is drawn from the generator.")
-        self.batch_transform = batch_transform
+        self.batch_transform, self._generator = batch_transform, generator
         self.batch_options = BatchOptions(collate_fn=collate_fn, dtype=dtype)
         self.worker_options = WorkerOptions(
             device=resolved(device),
@@ -123,6 +124,7 @@ class Loader:
     num_workers = _fixed(lambda self: self.worker_options.num_workers or 0)
     prefetch_factor = _fixed(lambda self: self.worker_options.prefetch_factor if self.num_workers else None)
     persistent_workers = _fixed(lambda self: self.worker_options.persistent_workers and self.num_workers > 0)
+    generator = _fixed(lambda self: self._generator)
     pin_memory = _fixed(lambda self: self.worker_options.pin_memory)
     collate_fn = _fixed(lambda self: partial(_collate, self.batch_options, self.batch_transform))
     sampler = _fixed(lambda self: samplers.OwnSampler(self) if self.order.sampler is None else self.order.sampler)
@@ -294,7 +296,10 @@ class Loader:
 
 def _call_batch_transform(transform: Callable[[Any, Any], Any], batch: Any) -> Any:
     if type(batch) not in (list, tuple) or len(batch) != 2:
-        raise TypeError("batch_transform is given (images, targets), but the batch is not such a pair.")
+        raise TypeError(
+            f"batch_transform is given (images, targets), but the batch is a {type(batch).__name__}, and not such a "
+            "pair. Leave out your own collator, or call the transform in it."
+        )
     return transform(*batch)
 
 

@@ -1,6 +1,7 @@
 """The tensors in a batch of any structure, and their way to a device."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import fields, is_dataclass
 from itertools import accumulate
@@ -13,6 +14,7 @@ from torchvision import tv_tensors
 from readers.augment.kernels.batch.pixels import upload
 
 _WITHOUT_FLOAT64 = ("mps",)
+_IMAGE_NAME = re.compile(r"(images?|imgs?|pixel_values|inputs?|views?|x)_?\d*", re.IGNORECASE)
 
 
 def map_tensors(change: Callable[[torch.Tensor], Any], batch: Any) -> Any:
@@ -29,9 +31,9 @@ def map_tensors(change: Callable[[torch.Tensor], Any], batch: Any) -> Any:
         return changed
     if isinstance(batch, Mapping):
         return type(batch)({key: map_tensors(change, value) for key, value in batch.items()})  # type: ignore[call-arg]
-    if isinstance(batch, SimpleNamespace) or (is_dataclass(batch) and not isinstance(batch, type)):
+    if names := _attribute_names(batch):
         changed = copy.copy(batch)
-        for name in vars(batch) if isinstance(batch, SimpleNamespace) else [field.name for field in fields(batch)]:
+        for name in names:
             object.__setattr__(changed, name, map_tensors(change, getattr(batch, name)))  # it may be frozen
         return changed
     return batch
@@ -69,19 +71,43 @@ def pinned(batch: Any) -> Any:
 
 
 def with_image_layout(batch: Any, dtype: torch.dtype | None) -> Any:
-    """Returns the batch with its images (its first part) channels-last, and in `dtype` if they are floats."""
+    """Returns the batch with its images channels-last, and in `dtype` if they are floats."""
+    images = [tensor for tensor in tensors_in(_images_in(batch)) if tensor.dim() >= 3]
+    if dtype and not any(tensor.is_floating_point() for tensor in images):
+        raise needs_floats(dtype)
+    identities = set(map(id, images))
 
     def lay_out(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.dim() < 3:
+        if id(tensor) not in identities:
             return tensor
         layout = torch.channels_last if tensor.dim() == 4 else torch.preserve_format
         return tensor.to(dtype if dtype and tensor.is_floating_point() else tensor.dtype, memory_format=layout)
 
-    is_sequence = type(batch) in (list, tuple) and len(batch) > 0
-    images = map_tensors(lay_out, batch[0] if is_sequence else batch)
-    if dtype and not any(tensor.dim() >= 3 and tensor.dtype == dtype for tensor in tensors_in(images)):
-        raise needs_floats(dtype)
-    return type(batch)([images, *batch[1:]]) if is_sequence else images
+    if type(batch) in (list, tuple) and len(batch) > 0:  # whose targets, with boxes, may be many tensors
+        return type(batch)([map_tensors(lay_out, batch[0]), *batch[1:]])
+    return map_tensors(lay_out, batch)
+
+
+def _images_in(batch: Any) -> Any:
+    """Returns a sequence's first part. Of named parts, it returns those named as images are, or else the first."""
+    if type(batch) in (list, tuple):
+        return batch[:1]
+    if isinstance(batch, Mapping):
+        parts = dict(batch)
+    elif hasattr(batch, "_fields"):
+        parts = batch._asdict()
+    elif names := _attribute_names(batch):
+        parts = {name: getattr(batch, name) for name in names}
+    else:
+        return batch
+    parts = {name: part for name, part in parts.items() if any(tensor.dim() >= 3 for tensor in tensors_in(part))}
+    return [part for name, part in parts.items() if _IMAGE_NAME.fullmatch(str(name))] or list(parts.values())[:1]
+
+
+def _attribute_names(batch: Any) -> list[str]:
+    if isinstance(batch, SimpleNamespace):
+        return list(vars(batch))
+    return [field.name for field in fields(batch)] if is_dataclass(batch) and not isinstance(batch, type) else []
 
 
 def needs_floats(dtype: torch.dtype) -> ValueError:

@@ -8,6 +8,7 @@ from benchmark.inputs import Inputs
 SUITES = (
     "building",
     "sources",
+    "objects",
     "reading",
     "loading",
     "scaling",

@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 from benchmark.inputs import Inputs, Results, packer, peak_of
-from packer.build import plan
+from packer.building import plan
 from packer.cli import main
 from readers import LMDBDataset
 

@@ -92,6 +92,17 @@ def _parquet(files: list[Path], home: Path) -> Path:
     return home
 
 
+def _tfrecord(files: list[Path], home: Path) -> Path:
+    import tfrecord
+
+    for start in range(0, len(files), 1000):
+        writer = tfrecord.TFRecordWriter(str(home / f"{start:09}.tfrecord"))
+        for file in files[start : start + 1000]:
+            writer.write({"image": (file.read_bytes(), "byte"), "label": (start // 1000, "int")})
+        writer.close()
+    return home
+
+
 def _lmdb(files: list[Path], home: Path) -> Path:
     with lmdb.open(str(home), map_size=1 << 40) as database, database.begin(write=True) as transaction:
         for file in files:
@@ -112,6 +123,7 @@ WRITERS: dict[str, Callable[[list[Path], Path], Path]] = {
     "tar.gz": partial(_tar, "a.tar.gz", compresslevel=1),
     "WebDataset": _webdataset,
     "Parquet": _parquet,
+    "TFRecord": _tfrecord,
     "LMDB": _lmdb,
     "pack": _pack,
 }

@@ -1,41 +1,57 @@
-"""COCO JSON: one file, or a folder with one for each split."""
+"""COCO JSON with boxes, or with only classes or captions: one file, or a folder with one for each split."""
 
 import json
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packer.errors import BuildError
-from packer.sources.boxes.objects import Box, Objects, box_source, declared_shape, numbers
-from packer.sources.finder import Finder, as_path
+from packer.options import Options
+from packer.sources.boxes.objects import Box, Objects, box_source, declared_shape, notes_on_left_out, numbers
+from packer.sources.finder import Finder, are_all_missing, as_path, read_found
 from packer.sources.limits import TOO_DEEP, check_regular
 from packer.sources.progress import counted
 from packer.sources.shard_names import splits_of_paths
-from packer.sources.source import Item, Request, Source
+from packer.sources.source import Column, Item, Source
 from packer.sources.splits import split_in
 
 # As COCO itself, CVAT and Roboflow name them
 COCO_NAME = re.compile(r"(.*/)?(instances(_[^/]*)?|_annotations\.coco)\.json", re.IGNORECASE)
+CAPTIONS_NAME = re.compile(r"(.*/)?captions_[^/]*\.json", re.IGNORECASE)
+
+_LISTS = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
+_OWN_KEYS = re.compile(rb'"(file_name|image_id|licenses|categories)"')
+_LEFT_OUT = {"segmentation": "polygons or RLE masks", "keypoints": "sets of keypoints"}
 
 
 class _Document(NamedTuple):
+    column: str | None  # what its annotations give: "boxes", "label" or "caption", or None if it has none
     classes: dict[int, str]
     paths: list[str]
-    objects: list[Objects]  # for each of the paths
+    values: list[Any]  # for each of the paths: its Objects, or a list of its classes or captions
     orphans: int  # annotations that name no listed image
+    left_out: Counter[str]
 
 
-def open_coco(request: Request, names: Sequence[str] = ()) -> Source:
+def starts_as_coco(head: bytes) -> bool:
+    return bool(_LISTS.search(head) and _OWN_KEYS.search(head))
+
+
+def open_coco(options: Options, names: Sequence[str] = ()) -> Source:
     """`names` are relative to the source, if that is a folder."""
-    home = request.path if names else request.path.absolute().parent
-    root = request.root or (home.parent if not names and home.name.lower() == "annotations" else home)
-    names = names or [request.path.name]
+    home = options.source if names else options.source.absolute().parent
+    root = options.root or (home.parent if not names and home.name.lower() == "annotations" else home)
+    names = names or [options.source.name]
     splits = splits_of_paths([name[: -len(".json")] for name in names]) if len(names) > 1 else [split_in(names[0])]
-    documents = {name: _read(home / name, request.on_listed) for name in names}
-    finder, entries, notes = Finder(root, request), list[tuple[Item, Objects]](), []
+    documents = {name: _read(home / name, options.on_listed) for name in names}
+    column, *others = {document.column for document in documents.values()} - {None} or {"boxes"}
+    if others:
+        raise BuildError(f"The files {', '.join(names[:5])} hold different kinds of labels. Give one as the source.")
+    finder, entries, notes = Finder(root, options), list[tuple[Item, Any]](), []
     beside = {
         name: [posixpath.join(posixpath.dirname(name), path) for path in document.paths]
         for name, document in documents.items()
@@ -49,33 +65,74 @@ def open_coco(request: Request, names: Sequence[str] = ()) -> Source:
                 raise BuildError(f"{home / name} gives {class_name!r} another id than the other splits do. Mend it.")
         paths = beside[name] if posixpath.basename(name) in among_images else document.paths
         items = finder.items(paths, [split] * len(paths), home / name)
-        if paths and all(item.where for item in items):
+        if paths and are_all_missing(items):
             raise BuildError(f"No image of {name}, such as {paths[0]!r}, is in {root}. Give their folder with --root.")
-        entries += zip(items, document.objects, strict=True)
+        values = document.values if document.column or column == "boxes" else [[]] * len(items)
+        entries += zip(items, values, strict=True)
         if document.orphans:
-            notes.append(f"Boxes of {name} ignored for naming no listed image: {document.orphans:,}")
-    return box_source("coco", root, entries, dict(sorted(categories.items(), key=lambda pair: pair[1])), notes)
+            notes.append(f"Annotations of {name} ignored for naming no listed image: {document.orphans:,}")
+    listed = {item.path for item, _ in entries}
+    if unlisted := [path for path in finder.by_path or () if path not in listed]:
+        notes.append(f"Images ignored for not being listed: {len(unlisted):,}, such as {unlisted[0]}")
+    notes += finder.notes + notes_on_left_out(sum((document.left_out for document in documents.values()), Counter()))
+    categories = dict(sorted(categories.items(), key=lambda pair: pair[1]))
+    if column == "boxes":
+        return box_source("coco", root, entries, categories, notes, options)
+    return _without_boxes(str(column), root, entries, tuple(categories), notes)
+
+
+def _without_boxes(
+    name: str, root: Path, entries: Sequence[tuple[Item, list[str]]], classes: tuple[str, ...], notes: list[str]
+) -> Source:
+    lists = [values for _, values in entries]
+    has_several = any(len(set(values)) > 1 for values in lists)
+    if name == "caption":
+        column = Column(["\n".join(" ".join(caption.split()) for caption in captions) for captions in lists], "text")
+        if has_several:
+            notes = [*notes, "An image's captions are one text, with a line for each."]
+    elif has_several:
+        column = Column(lists, "multi-label", classes)
+    else:
+        column = Column([names[0] if names else None for names in lists], "class", classes)
+    items, read = [item for item, _ in entries], partial(read_found, str(root.resolve()))
+    return Source(kind="coco", items=items, columns={name: column}, labels=(name,), read=read, notes=notes)
 
 
 def _read(path: Path, on_listed: Callable[[int], None]) -> _Document:
     check_regular(path)
     try:
-        document = json.loads(path.read_bytes(), object_hook=_without_outlines)
-        classes = _classes(document["categories"])
+        document = json.loads(path.read_bytes(), object_hook=_without_polygons)
         paths = [as_path(image["file_name"]) for image in document["images"]]
-        return _Document(classes, paths, *_objects(document, classes, on_listed))
+        annotations = document.get("annotations") or ()
+        column = _column_of(annotations)
+        classes = _classes(document["categories"] if column in ("boxes", "label") else document.get("categories", []))
+        left_out = Counter(what for entry in annotations for key, what in _LEFT_OUT.items() if entry.get(key))
+        return _Document(column, classes, paths, *_values(document, column, classes, on_listed), left_out)
     except RecursionError:
-        raise BuildError(f"{path} is not a COCO file of boxes ({TOO_DEEP}). Export it again.") from None
+        raise BuildError(f"{path} is not a COCO file ({TOO_DEEP}). Export it again.") from None
     except (ValueError, LookupError, TypeError) as error:
         found = f"{error} is missing" if isinstance(error, KeyError) else error
         hint = " For one row on each line, name it .jsonl." if "Extra data" in str(error) else ""
-        raise BuildError(f"{path} is not a COCO file of boxes ({found}).{hint}") from None
+        raise BuildError(f"{path} is not a COCO file ({found}).{hint}") from None
 
 
-def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
+def _without_polygons(entry: dict[str, Any]) -> dict[str, Any]:
     """They are most of a file, and would be most of the memory."""
-    entry.pop("segmentation", None)
+    if "segmentation" in entry:
+        entry["segmentation"] = bool(entry["segmentation"])
     return entry
+
+
+def _column_of(annotations: Sequence[dict[str, Any]]) -> str | None:
+    if not all(isinstance(entry, dict) for entry in annotations):
+        raise ValueError("an annotation is no object")
+    if any(entry.get("bbox") for entry in annotations):
+        return "boxes"
+    if any(entry.get(key) for entry in annotations for key in (*_LEFT_OUT, "segments_info")):
+        raise ValueError("its annotations have polygons, segments or keypoints, but no bbox")
+    if any("caption" in entry for entry in annotations):
+        return "caption"
+    return "label" if annotations else None
 
 
 def _id(value: Any) -> Any:
@@ -93,30 +150,44 @@ def _classes(categories: list[dict[str, Any]]) -> dict[int, str]:
     return {category: name if uses[name] == 1 else f"{name} ({category})" for category, name in names.items()}
 
 
-def _objects(
-    document: dict[str, Any], classes: dict[int, str], on_listed: Callable[[int], None]
-) -> tuple[list[Objects], int]:
-    """For each image, and the number of annotations that belong to none."""
+def _values(
+    document: dict[str, Any], column: str | None, classes: dict[int, str], on_listed: Callable[[int], None]
+) -> tuple[list[Any], int]:
+    """Returns each image's value, and the number of annotations that belong to no image."""
     by_image = defaultdict(list)
-    for annotation in document.get("annotations", ()):
+    for annotation in document.get("annotations") or ():
         by_image[str(_id(annotation["image_id"]))].append(annotation)
     if len({str(_id(image["id"])) for image in document["images"]}) < len(document["images"]):
         raise ValueError("two images have the same id")
-    found = []
+    found: list[Any] = []
     for image in counted(document["images"], on_listed):
-        try:
-            boxes = [_box(annotation, classes) for annotation in by_image.pop(str(_id(image["id"])), ())]
-            found.append(Objects(_id(image["id"]), boxes, declared_shape(image.get("height"), image.get("width"))))
-        except (ValueError, KeyError, TypeError) as error:
-            found.append(Objects(_id(image["id"]), problem=f"its annotation is malformed ({error})"))
+        annotations = by_image.pop(str(_id(image["id"])), [])
+        if column == "caption":
+            found.append([str(annotation["caption"]) for annotation in annotations])
+        elif column == "label":
+            found.append([_class_of(annotation, classes) for annotation in annotations])
+        else:
+            found.append(_objects(image, annotations, classes))
     return found, sum(map(len, by_image.values()))
+
+
+def _objects(image: dict[str, Any], annotations: list[dict[str, Any]], classes: dict[int, str]) -> Objects:
+    try:
+        boxes = [_box(annotation, classes) for annotation in annotations]
+        return Objects(_id(image["id"]), boxes, declared_shape(image.get("height"), image.get("width")))
+    except (ValueError, KeyError, TypeError) as error:
+        return Objects(_id(image["id"]), problem=f"its annotation is malformed ({error})")
+
+
+def _class_of(annotation: dict[str, Any], classes: dict[int, str]) -> str:
+    if (name := classes.get(int(annotation["category_id"]))) is None:
+        raise ValueError(f"no category has the id {annotation['category_id']}")
+    return name
 
 
 def _box(annotation: dict[str, Any], classes: dict[int, str]) -> Box:
     if len(annotation.get("bbox") or ()) != 4:
         raise ValueError("bbox must be x, y, width and height")
-    if (name := classes.get(int(annotation["category_id"]))) is None:
-        raise ValueError(f"no category has the id {annotation['category_id']}")
     x, y, width, height = numbers(annotation["bbox"])
     flags = (bool(int(annotation.get(flag) or 0)) for flag in ("iscrowd", "difficult"))
-    return Box(x, y, x + width, y + height, name, *flags)
+    return Box(x, y, x + width, y + height, _class_of(annotation, classes), *flags)

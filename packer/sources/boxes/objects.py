@@ -6,9 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packer.errors import BuildError
+from packer.errors import AmbiguousSource, BuildError, Meaning
+from packer.options import Options
 from packer.sources.finder import read_found
 from packer.sources.source import Annotation, Column, Item, Source
+
+_CONVENTIONS = {
+    "coco": "x, y, width and height in pixels",
+    "voc": "xmin, ymin, xmax and ymax in pixels",
+    "yolo": "the centre, width and height as fractions",
+}
+_OVERHANG = 0.02  # of the image's side, which rounding may cause
+_BOXES_TO_TELL = 10
 
 
 class Box(NamedTuple):
@@ -46,15 +55,48 @@ def declared_shape(height: Any, width: Any) -> tuple[int, int] | None:
 
 
 def box_source(
-    kind: str, root: Path, entries: Sequence[tuple[Item, Objects]], categories: Mapping[str, int], notes: list[str]
+    kind: str,
+    root: Path,
+    entries: Sequence[tuple[Item, Objects]],
+    categories: Mapping[str, int],
+    notes: list[str],
+    options: Options,
 ) -> Source:
     """`categories` has the class names in order, each with the source's own id for it."""
     if not entries or not categories:
-        raise BuildError(f"The {kind.upper()} dataset in {root} has no {'classes' if entries else 'images'}.")
+        problem = next((f" {objects.problem}." for _, objects in entries if objects.problem), "")
+        raise BuildError(f"The {kind.upper()} dataset in {root} has no {'classes' if entries else 'images'}.{problem}")
     sides = [max(box.right, box.bottom) for _, objects in entries if not objects.relative for box in objects.boxes]
     if sides and 0 < max(sides) <= 1:
         raise BuildError(f"Every box lies within the first pixel. {kind.upper()} boxes are in pixels, not fractions.")
+    if not (options.labels or options.masks):
+        _check_boxes_are_inside(kind, entries)
     items = [item.annotated(Annotation(shape=objects.shape, problem=objects.problem)) for item, objects in entries]
     column = Column([objects for _, objects in entries], "boxes", tuple(categories), tuple(categories.values()))
     read = partial(read_found, str(root.resolve()))
     return Source(kind=kind, items=items, columns={"boxes": column}, labels=("boxes",), read=read, notes=notes)
+
+
+def notes_on_left_out(counts: Mapping[str, int]) -> list[str]:
+    listed = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    return [f"Annotations left out, of which only the boxes are packed: {listed}"] if listed else []
+
+
+def _check_boxes_are_inside(kind: str, entries: Sequence[tuple[Item, Objects]]) -> None:
+    """Corners that are written where a width and a height belong, or the reverse, put most boxes out of place."""
+    total, outside = 0, []
+    for item, objects in entries:
+        height, width = (1, 1) if objects.relative else objects.shape or (math.inf, math.inf)
+        total += len(objects.boxes)
+        outside += [item.path for box in objects.boxes if not _is_inside(box, height, width)]
+    if total >= _BOXES_TO_TELL and 2 * len(outside) > total:
+        raise AmbiguousSource(
+            f"{len(outside):,} of {total:,} boxes are empty or run past their image's edge, such as one of "
+            f"{outside[0]}. {kind.upper()} boxes are {_CONVENTIONS[kind]}. Mend them if they are written otherwise.",
+            [Meaning("To go ahead, and clip them", {"label": "boxes"})],
+        )
+
+
+def _is_inside(box: Box, height: float, width: float) -> bool:
+    spans = (box.left, box.right, width), (box.top, box.bottom, height)
+    return all(-_OVERHANG * side <= low < high <= (1 + _OVERHANG) * side for low, high, side in spans)

@@ -4,26 +4,29 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
-from packer.errors import BuildError
+from packer.errors import AmbiguousSource, BuildError, Meaning
+from packer.options import Options
 from packer.sources.boxes.objects import Box, Objects, box_source, declared_shape, numbers
 from packer.sources.finder import as_path
-from packer.sources.layout import Folder
-from packer.sources.limits import MAX_LABEL_FILE_BYTES, read_head, read_names, read_whole
+from packer.sources.limits import MAX_LABEL_FILE_BYTES, read_head, read_whole
+from packer.sources.lists import read_names
 from packer.sources.names import spelled_twice, spelling_key, without_image_suffix
 from packer.sources.pairing import Pairing
 from packer.sources.places import MASK_WORDS
 from packer.sources.progress import counted
 from packer.sources.shard_names import splits_of_paths
-from packer.sources.source import Item, Request, Source
+from packer.sources.source import Item, Missing, Source
 from packer.sources.splits import role_of, split_in
+from packer.sources.tree import Folder
 
 SEGMENTATION_LIST = re.compile(r"(?:.*/)?imagesets/segmentation/(train|val|test|trainval)\.txt", re.IGNORECASE)
 _SPLIT_LIST = re.compile(r"(?:.*/)?imagesets/(?:main/)?(train|val|test|trainval)\.txt", re.IGNORECASE)
 _SEGMENTATION_FOLDER = re.compile(r"(^|/)(segmentation\w*|masks?)/", re.IGNORECASE)
 _LABEL_FOLDER = re.compile(rf"((train|val|test)[a-z]*[-_ ]?)?({MASK_WORDS})", re.IGNORECASE)
+_IMAGES_TO_TELL = 5
 
 
 def annotation_files(root: Path, tree: Folder) -> list[str]:
@@ -37,19 +40,24 @@ def annotation_files(root: Path, tree: Folder) -> list[str]:
     return found if any(re.search(rb"<annotation[ >]", read_head(root / path)) for path in found[:20]) else []
 
 
-def open_voc(request: Request, tree: Folder, files: list[str]) -> Source:
-    root, photos = request.path, _photos(tree)
+def open_voc(options: Options, tree: Folder, files: list[str]) -> Source:
+    root, photos = options.source, _photos(tree)
     named, annotations = {}, {}
-    for path in counted(files, request.on_listed):
+    for path in counted(files, options.on_listed):
         named[path], annotations[path] = _read(root / path)
     images = _pair(photos, named, tree.empty_folders())
     entries = [
-        (photos[images[path]] if path in images else Item(path, 0, 0, "no image has this annotation's name"), objects)
+        (
+            photos[images[path]]
+            if path in images
+            else Item(path, 0, 0, Missing("no image has this annotation's name")),
+            objects,
+        )
         for path, objects in annotations.items()
     ]
     unused = sorted(set(photos) - set(images.values()))
     notes = [f"Images ignored for having no XML file: {len(unused):,}, such as {unused[0]}"] if unused else []
-    if lists := (request.masks and _split_lists(root, tree, SEGMENTATION_LIST)) or _split_lists(
+    if lists := (options.masks and _split_lists(root, tree, SEGMENTATION_LIST)) or _split_lists(
         root, tree, _SPLIT_LIST
     ):
         by_id = {_stem(path): entry for path, entry in zip(files, entries, strict=True)}
@@ -62,17 +70,34 @@ def open_voc(request: Request, tree: Folder, files: list[str]) -> Source:
             for split, ids in lists.items()
             for name in ids
             for item, objects in [
-                by_id.get(name) or (Item(name, 0, 0, "ImageSets lists it, but it has no XML file"), Objects(name))
+                by_id.get(name)
+                or (Item(name, 0, 0, Missing("ImageSets lists it, but it has no XML file")), Objects(name))
             ]
         ]
-    elif splits := _folder_splits(files):
-        entries = [
-            (item._replace(split=split), objects) for (item, objects), split in zip(entries, splits, strict=True)
-        ]
+    else:
+        if options.is_guessing and len(unused) >= max(_IMAGES_TO_TELL, len(photos) / 2):
+            raise _doubt_on_unused(root, photos, unused, files)
+        if splits := _folder_splits(files):
+            entries = [
+                (item._replace(split=split), objects) for (item, objects), split in zip(entries, splits, strict=True)
+            ]
     names = sorted({box.name for _, objects in entries for box in objects.boxes})
     if twins := spelled_twice(names):
         raise BuildError(f"The XML files in {root} have both the classes {twins[0]!r} and {twins[1]!r}. Mend one.")
-    return box_source("voc", root, entries, {name: i for i, name in enumerate(names, 1)}, notes)
+    return box_source("voc", root, entries, {name: i for i, name in enumerate(names, 1)}, notes, options)
+
+
+def _doubt_on_unused(root: Path, photos: Collection[str], unused: list[str], files: list[str]) -> AmbiguousSource:
+    folder = posixpath.commonpath([posixpath.dirname(path) for path in photos])
+    has_xml = any(PurePosixPath(path).is_relative_to(folder) for path in files)
+    return AmbiguousSource(
+        f"{root} has Pascal VOC boxes, but {len(unused):,} of its {len(photos):,} images, such as {unused[0]}, have no "
+        "XML file.",
+        [
+            Meaning("For only the images with boxes", {"label": "boxes"}),
+            Meaning("For all images, without boxes", {"label": "none"} if has_xml else {"source": root / folder}),
+        ],
+    )
 
 
 def _is_among_annotations(folder: str) -> bool:
@@ -162,6 +187,9 @@ def _read(path: Path) -> tuple[str, Objects]:
     except BuildError as error:
         return "", Objects(path.stem, problem=str(error))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
+        if "encoding" in str(error) and (stated := re.search(rb"encoding=.([\w-]+)", read_head(path))):
+            problem = f"{path.name} is in the encoding {stated[1].decode()}, which is not read; save it as UTF-8"
+            return "", Objects(path.stem, problem=problem)
         return "", Objects(path.stem, problem=f"{path.name} is malformed ({error})")
 
 

@@ -3,30 +3,37 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
-from packer.errors import BuildError
-from packer.sources.boxes.objects import Box, Objects, box_source, numbers
+from packer.errors import AmbiguousSource, BuildError, Meaning
+from packer.options import Options
+from packer.sources.boxes.objects import Box, Objects, box_source, notes_on_left_out, numbers
 from packer.sources.finder import Finder, as_path
 from packer.sources.folder import scan
-from packer.sources.limits import MAX_LABEL_FILE_BYTES, MAX_YAML_BYTES, TOO_DEEP, read_names, read_whole
+from packer.sources.limits import MAX_LABEL_FILE_BYTES, MAX_YAML_BYTES, TOO_DEEP, read_whole
+from packer.sources.lists import read_names
 from packer.sources.progress import counted
-from packer.sources.source import Item, Request, Source
+from packer.sources.source import Item, Source
 
 _SPLITS = ("train", "val", "valid", "validation", "test")
 # Tools round, and some let a box hang over the edge. Further out, the numbers are pixels.
 _MOST_FRACTION = 1.5
+_FILES_TO_TRY = 200
 
 
-def open_yolo(request: Request) -> Source:
-    document, names = _read_yaml(request.path)
-    home = request.path.absolute().parent
-    root = request.root or _first_there(home / as_path(document.get("path")), home) or home
-    entries, notes = [], []
+def open_yolo(options: Options) -> Source:
+    document, names = _read_yaml(options.source)
+    home = options.source.absolute().parent
+    root = options.root or _first_there(home / as_path(document.get("path")), home) or home
+    entries, notes, used, left_out = [], [], set[Path](), Counter[str]()
+    has_keypoints = "kpt_shape" in document
     for split in filter(document.get, _SPLITS):
         places = document[split] if isinstance(document[split], list) else [document[split]]
         # Roboflow writes ../train/images for a folder that is beside the file, and a test folder that it leaves out.
@@ -34,15 +41,18 @@ def open_yolo(request: Request) -> Source:
         if missing := [path for path in paths if not path.exists()]:
             if split != "test":
                 raise BuildError(
-                    f"{request.path} puts {split} in {missing[0]}, which is not there. Mend it, or pass --root."
+                    f"{options.source} puts {split} in {missing[0]}, which is not there. Mend it, or pass --root."
                 )
             notes.append(f"The split test is left out, since {missing[0]} is not there.")
             continue
-        items = [item for path in paths for item in _images(request, root, path, split)]
-        files = [_label_file(root, item.path) for item in counted(items, request.on_listed)]
+        items = [item for path in paths for item in _images(options, root, path, split)]
+        files = [_label_file(root, item.path) for item in counted(items, options.on_listed)]
+        used.update(filter(None, files))
+        if not (has_keypoints or options.labels):
+            _check_for_keypoints(options.source, list(filter(None, files)))
         entries += [
-            (item, _objects(item, file, names, "kpt_shape" in document))
-            for item, file in counted(zip(items, files, strict=True), request.on_listed)
+            (item, _objects(item, file, names, has_keypoints, left_out))
+            for item, file in counted(zip(items, files, strict=True), options.on_listed)
         ]
         if items and not any(files) and split != "test":
             raise BuildError(
@@ -52,7 +62,10 @@ def open_yolo(request: Request) -> Source:
             notes.append(
                 f"Images of {split} with no label file, packed as having no objects: {without:,} of {len(items):,}"
             )
-    return box_source("yolo", root, entries, {names[i]: i for i in sorted(names)}, notes)
+    if unused := _unused_label_files(used):
+        notes.append(f"Label files ignored for having no image: {len(unused):,}, such as {unused[0]}")
+    notes += notes_on_left_out(left_out)
+    return box_source("yolo", root, entries, {names[i]: i for i in sorted(names)}, notes, options)
 
 
 def _read_yaml(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
@@ -88,33 +101,81 @@ def _first_there(*paths: Path) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-def _images(request: Request, root: Path, path: Path, split: str) -> Iterator[Item]:
+def _images(options: Options, root: Path, path: Path, split: str) -> Iterator[Item]:
     prefix = Path(os.path.relpath(path if path.is_dir() else path.parent, root)).as_posix()
     if path.is_dir():
-        for item in scan(path, request.left_out, request.on_listed).items(split):
+        for item in scan(path, options.left_out, options.on_listed).items(split):
             yield item._replace(path=posixpath.normpath(f"{prefix}/{item.path}"))
         return
     paths = [as_path(f"{prefix}/{line}" if line.startswith("./") else line) for line in read_names(path)]
-    yield from Finder(root, request).items(paths, [split] * len(paths), path)
+    yield from Finder(root, options).items(paths, [split] * len(paths), path)
 
 
 def _label_file(root: Path, image: str) -> Path | None:
+    """Looks under labels/ in place of each images/ of the path, from the last, and then beside the image."""
     beside = posixpath.splitext((root / image).as_posix())[0] + ".txt"
-    places = (re.sub("(?i)(.*)/images/", rf"\1/{folder}/", beside) for folder in ("labels", "Labels"))
-    return _first_there(*map(Path, places), Path(beside))
+    starts = [match.end() for match in re.finditer("(?i)/(?=images/)", beside)]
+    for start in reversed(starts):
+        for folder in ("labels", "Labels"):
+            if (path := Path(beside[:start] + folder + beside[start + len("images") :])).exists():
+                return path
+    return _first_there(Path(beside))
 
 
-def _objects(item: Item, file: Path | None, names: dict[int, str], has_keypoints: bool) -> Objects:
+def _unused_label_files(used: Collection[Path]) -> list[Path]:
+    found = {path for folder in {path.parent for path in used} for path in folder.glob("*.txt")}.difference(used)
+    return sorted(path for path in found if not (path.name[0] == "." or path.stem in ("classes", *_SPLITS)))
+
+
+def _rows(file: Path | None) -> Iterator[tuple[int, list[str]]]:
+    """Yields the number and the cells of each line that has any."""
+    data = read_whole(file, MAX_LABEL_FILE_BYTES) if file else b""
+    for number, line in enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1):
+        # A comma is a decimal mark only where spaces separate the numbers.
+        if cells := line.replace(",", "." if len(line.split()) > 4 and ", " not in line else " ").split():
+            yield number, cells
+
+
+def _check_for_keypoints(yaml_file: Path, files: Sequence[Path]) -> None:
+    """Without `kpt_shape`, a long row is a polygon. But keypoints are always as many, and lie within the box before."""
+    rows: list[list[float]] = []
+    for file in files[:: max(1, len(files) // _FILES_TO_TRY)]:
+        with suppress(BuildError, ValueError):
+            rows += [numbers(cells[1:]) for _, cells in _rows(file)]
+    if len(set(map(len, rows))) != 1 or len(rows[0]) <= 4:
+        return
+    table = np.array(rows)
+    centres, sizes, rest = table[:, None, :2], table[:, None, 2:4], table[:, 4:]
+
+    def share_inside(points: np.ndarray) -> float:
+        return float(((abs(points - centres) <= sizes / 2 + 0.02).all(2) | ~points.any(2)).all(1).mean())
+
+    has_visibility = rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all()
+    # A polygon's second corner lies where its others do, but a box's width and height are no place at all.
+    are_inside = rest.shape[1] % 2 == 0 and share_inside(rest.reshape(len(rest), -1, 2)) > 0.9
+    if has_visibility or (are_inside and share_inside(sizes) < 0.75):
+        width = 3 if has_visibility else 2
+        raise AmbiguousSource(
+            f"Each row of the label files, such as those of {files[0]}, looks like a box with keypoints, but "
+            f"{yaml_file} does not say so. If that is what they are, add "
+            f"`kpt_shape: [{rest.shape[1] // width}, {width}]`.",
+            [Meaning("If they are polygons", {"label": "boxes"})],
+        )
+
+
+def _objects(
+    item: Item, file: Path | None, names: dict[int, str], has_keypoints: bool, left_out: Counter[str]
+) -> Objects:
+    """Counts in `left_out` what the rows hold besides a box."""
     image_id, boxes = posixpath.splitext(posixpath.basename(item.path))[0], []
     try:
-        data = read_whole(file, MAX_LABEL_FILE_BYTES) if file else b""
+        rows = list(_rows(file))
     except BuildError as error:
         return Objects(image_id, problem=str(error))
-    for number, line in enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1):
+    for number, cells in rows:
+        left_out["sets of keypoints" if has_keypoints else "polygons"] += len(cells) > 5
         try:
-            # A comma is a decimal mark only where spaces separate the numbers.
-            if cells := line.replace(",", "." if len(line.split()) > 4 and ", " not in line else " ").split():
-                boxes.append(_box(numbers(cells[:5] if has_keypoints else cells), names))
+            boxes.append(_box(numbers(cells[:5] if has_keypoints else cells), names))
         except ValueError as error:
             return Objects(image_id, problem=f"line {number} of its label file is malformed ({error})")
     return Objects(image_id, boxes, relative=True)
@@ -128,7 +189,7 @@ def _box(row: list[Any], names: dict[int, str]) -> Box:
         raise ValueError(f"`names` has no class {label:g}")
     if max(map(abs, values)) > _MOST_FRACTION:
         raise ValueError(f"{max(values, key=abs):g} is no fraction of the image's size")
-    if len(values) > 4:  # an outline
+    if len(values) > 4:  # a polygon
         return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), names[label])
     x, y, width, height = values
     return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, names[label])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from packer.build.task import Receipt
+from packer.building.task import Receipt
 from readers.format.header import Header
 from readers.format.index import Change
 from readers.format.pack import Pack

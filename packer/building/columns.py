@@ -6,8 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from packer.build.listing import Listing
-from packer.build.task import Receipt
+from packer.building.listing import Listing
+from packer.building.task import Receipt
 from packer.console import counts_text
 from packer.labels.boxes import place_boxes
 from packer.labels.choose import MaskLabels
@@ -99,6 +99,7 @@ class Index:
         placed = place_boxes(objects, origins, self.fields[number], self._recipe)
         counts = {
             "kept": len(placed.boxes.data),
+            "of them clipped to their image": placed.clipped,
             "dropped for being empty": placed.empty,
             "cut off by --fit crop": placed.cut_off,
         }

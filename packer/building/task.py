@@ -2,22 +2,22 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
 
-from packer.build.guard import HANG_SECONDS, Guard
-from packer.build.output import move_into_place
+from packer.building.guard import HANG_SECONDS, Guard
+from packer.building.output import move_into_place
 from packer.errors import BadFile, BuildError, Unsupported
 from packer.preparation.item import ItemFiles, prepare_item, read_item
 from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums, Sums
-from packer.sources.source import Item
+from packer.sources.source import Cells, Item, Read
 from readers.format.annotations import encode_mask
 from readers.format.codecs import make_codec
 from readers.format.files import File, checksum
@@ -38,7 +38,7 @@ _UNREADABLE = (0, 0, 0)
 class Task:
     number: int
     out: Path
-    read: Callable[[str, int, Any], bytes]
+    read: Read
     items: list[Item]
     recipe: Recipe
     statistics: Statistics | None  # for a codec that normalizes
@@ -67,11 +67,14 @@ class Receipt:
     bad: dict[int, str]  # an item's position in the task, and the reason
     sums: Sums
     cut_share_total: float
+    cells: list[Cells | None]  # for each item, if its labels came with it
     reused: bool = False
 
     def encode(self) -> bytes:
         tables = {name: getattr(self, name).tolist() for name in _TABLES}
-        return json.dumps({**asdict(self), **tables, "bad": list(self.bad.items())}).encode()
+        return json.dumps(
+            {**vars(self), **tables, "shard": self.shard and asdict(self.shard), "bad": list(self.bad.items())}
+        ).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Receipt":
@@ -88,11 +91,12 @@ def run_task(task: Task) -> Receipt:
     sums, codec = PixelSums(task.recipe), make_codec(task.recipe, task.statistics)
     facts: list[tuple[int, ...]] = []
     contents = [_UNREADABLE] * len(task.items)
+    cells: list[Cells | None] = [None] * len(task.items)
     cut_shares, mask_values = [], []
 
     def records() -> Iterator[bytes]:
         for position, files, sample in _samples(task, bad):
-            contents[position] = (*files.checksums(), 0)
+            contents[position], cells[position] = (*files.checksums(), 0), files.cells
             if sample is None:
                 continue
             sums.add(sample.content)
@@ -121,6 +125,7 @@ def run_task(task: Task) -> Receipt:
         bad=bad,
         sums=sums.result(),
         cut_share_total=sum(cut_shares),
+        cells=cells if any(cells) else [],
     )
     receipt_path.write_bytes(receipt.encode())
     return receipt
@@ -137,13 +142,17 @@ def measure_task(task: Task) -> Sums:
 
 def identify_task(task: Task) -> Array:
     """Returns each item's CONTENT, and decodes nothing."""
-    contents = []
-    for item in task.items:
-        try:
-            contents.append((*read_item(task.read, item).checksums(), 0))
-        except BadFile:
-            contents.append(_UNREADABLE)
-    return np.array(contents, CONTENT)
+    return label_task(task)[0]
+
+
+def label_task(task: Task) -> tuple[Array, list[Cells | None]]:
+    """Returns each item's CONTENT, and its cells if its labels come with it."""
+    contents, cells = [_UNREADABLE] * len(task.items), list[Cells | None]([None] * len(task.items))
+    for position, item in enumerate(task.items):
+        with suppress(BadFile):
+            files = read_item(task.read, item)
+            contents[position], cells[position] = (*files.checksums(), 0), files.cells
+    return np.array(contents, CONTENT), cells
 
 
 def identify_by_records_task(task: Task) -> Array:
@@ -152,7 +161,7 @@ def identify_by_records_task(task: Task) -> Array:
     for position, files, sample in _samples(task, {}):
         if sample:
             # Such a pack has a JPEG that needed no work with its metadata.
-            record = files.image if sample.original else sample.record(codec)
+            record = files.image if sample.original and isinstance(files.image, bytes) else sample.record(codec)
             height, width = sample.geometry.source
             mask = checksum(encode_mask(sample.mask.ids)) if sample.mask else 0
             contents[position] = checksum(record), (height << 32 | width) ^ mask, 0
@@ -187,7 +196,7 @@ def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
         receipt = Receipt.decode(receipt_path.read_bytes())
         shard = receipt.shard
         whole = not shard or f"{checksum(np.memmap(task.out / shard.name, mode='r')):016x}" == shard.checksum  # type: ignore[arg-type]
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, TypeError):
         return None
     unsure = list(task.shared_stamps)
     if (

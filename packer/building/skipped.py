@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from packer.build.listing import Listing
-from packer.build.selection import MaxBad
-from packer.sources.source import Item
+from packer.building.listing import Listing
+from packer.options import MaxBad
+from packer.sources.source import Item, Missing
 from readers.format.index import Array
 
 
@@ -46,7 +46,7 @@ def too_many_bad(listing: Listing, bad: Mapping[int, str], limit: MaxBad | None)
         return None
     totals = _groups(listing, range(len(items)))
     # A class that a manifest names once, in a row with no file, had no files to lose.
-    no_file = _groups(listing, (i for i in bad if listing.source.kind == "manifest" and items[i].where))
+    no_file = _groups(listing, (i for i in bad if isinstance(items[i].where, Missing)))
     for group, lost in _groups(listing, bad).items():
         if 2 * lost > totals[group] and not totals[group] == no_file[group] == 1:
             return f"{count}, and {group} would lose {lost:,} of its {totals[group]:,}. {remedy}"

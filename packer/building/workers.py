@@ -14,8 +14,8 @@ from typing import TypeVar
 
 import joblib
 
-from packer.build.guard import take_crash_markers
-from packer.build.task import Task, measure_task
+from packer.building.guard import take_crash_markers
+from packer.building.task import Task, measure_task
 from packer.errors import BuildError
 
 Result = TypeVar("Result")
@@ -114,6 +114,9 @@ def _numbered(function: Callable[[Task], Result], task: Task) -> tuple[int, Resu
 
 @contextmanager
 def _ignoring_ctrl_c() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # which alone may set a handler
+        yield
+        return
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         yield

@@ -1,23 +1,23 @@
 """All that a build knows before it touches a pixel: the items, their labels, and the order in which to read them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from pathlib import Path
 
 import numpy as np
 
-from packer.build.selection import Selection
+from packer.console import Stages
 from packer.errors import BuildError
-from packer.labels.choose import Labels, choose_labels, label_notes
+from packer.labels.choose import Labels, choose_labels
 from packer.labels.stable_ids import keep_ids
+from packer.options import Options
 from packer.sources.detect import open_source
-from packer.sources.source import Item, Request, Source, close_kept
+from packer.sources.source import Item, Missing, Source, close_kept
 from packer.sources.splits import is_training, is_validation
 from readers.format.header import Header
 from readers.format.index import Array
-from readers.format.recipe import SPATIAL_KINDS
+from readers.format.recipe import SPATIAL_KINDS, Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,9 @@ class Listing:
         """All positions in `items`, split by split, and within a split in the order that is quickest to read."""
         positions: Sequence[int] = range(len(self.items))
         if self.source.sequential:
-            positions = sorted(positions, key=lambda i: self.items[i].where)
+            positions = sorted(
+                positions, key=lambda i: () if isinstance(where := self.items[i].where, Missing) else where
+            )
         if len(self.splits) > 1:
             positions = sorted(positions, key=lambda i: self.splits[self.items[i].split])
         return positions
@@ -59,34 +61,31 @@ class Listing:
     def is_spatial(self) -> bool:
         return any(labels.field.kind in SPATIAL_KINDS for labels in self.labels)
 
+    def recipe_for(self, options: Options) -> Recipe:
+        """With masks or boxes, nothing labelled is cut off unless the user asks for it."""
+        return replace(options.recipe, fit="pad") if options.fit_is_default and self.is_spatial else options.recipe
 
-def list_source(selection: Selection, out: Path, on_listed: Callable[[int], None]) -> Source:
-    request = Request(
-        path=selection.source,
-        out=out,
-        labels=tuple(name for name, _ in selection.labels.columns),
-        known_classes=selection.labels.known_classes,
-        root=selection.root,
-        path_column=selection.path_column,
-        split_column=selection.split_column,
-        masks=selection.masks,
-        mask_suffix=selection.mask_suffix,
-        on_listed=on_listed,
-    )
+
+def list_source(options: Options, stages: Stages) -> Source:
     try:
-        return open_source(request)
+        with stages.listing() as on_listed:
+            return open_source(replace(options, on_listed=on_listed))
     finally:
         close_kept()
 
 
-def label_source(source: Source, selection: Selection, earlier: Header | None = None) -> Listing:
+def label_source(source: Source, options: Options, earlier: Header | None = None) -> Listing:
     """With an `earlier` pack, the classes keep the ids that they have there."""
-    labels = choose_labels(source, selection.labels)
+    if source.late_columns:
+        return _checked(Listing(source=source, items=source.items, labels=[], notes=source.notes), options)
+    labels, notes = choose_labels(source, options)
     if earlier:
         labels = keep_ids(labels, earlier)
-    notes = label_notes(labels, source, selection.labels)
-    listing = Listing(source=source, items=source.items, labels=labels, notes=source.notes + notes)
-    if selection.val_fraction:
+    return _checked(Listing(source=source, items=source.items, labels=labels, notes=source.notes + notes), options)
+
+
+def _checked(listing: Listing, options: Options) -> Listing:
+    if options.val_fraction:
         splits = listing.splits
         if any(map(is_validation, splits)) or not any(not name or is_training(name) for name in splits):
             raise BuildError(

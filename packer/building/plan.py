@@ -32,11 +32,12 @@ def shard_seconds(costs: Array) -> float:
     return float(np.clip(costs.sum() / _WANTED_SHARDS, _MIN_SECONDS, _MAX_SECONDS))
 
 
-def plan_shards(items: Sequence[Item], recipe: Recipe) -> list[range]:
-    """Returns runs of items that cost about the same to prepare. No run crosses a split."""
+def plan_shards(items: Sequence[Item], recipe: Recipe, max_bytes: int | None = None) -> list[range]:
+    """Returns runs of items that cost about the same to prepare. None crosses a split, or has far over `max_bytes`."""
     costs = rough_seconds(items, recipe)
     new_splits = (i for i in range(1, len(items)) if items[i].split != items[i - 1].split)
-    return cut_into_runs(costs, shard_seconds(costs), new_splits)
+    seconds = min(shard_seconds(costs), max_bytes * _SECONDS_PER_SOURCE_BYTE if max_bytes else _MAX_SECONDS)
+    return cut_into_runs(costs, seconds, new_splits)
 
 
 def cut_into_runs(costs: Array, seconds: float, more_cuts: Iterable[int] = ()) -> list[range]:

@@ -10,13 +10,13 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from packer.build import output
-from packer.build.listing import Listing, label_source, list_source
-from packer.build.plan import rough_seconds
-from packer.build.run import Options
-from packer.build.skipped import allowed_bad
+from packer.building import output
+from packer.building.listing import Listing, label_source, list_source
+from packer.building.plan import rough_seconds
+from packer.building.skipped import allowed_bad
 from packer.console import Stages
 from packer.errors import BadFile, BuildError, Unsupported
+from packer.options import Options
 from packer.preparation.item import prepare_item, read_item
 from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
@@ -92,12 +92,11 @@ class _Tally:
         self.size_bytes = round(shard.size_bytes / share)
 
 
-def estimate(out: Path, options: Options, stages: Stages) -> Estimate:
-    started = time.perf_counter()
-    output.check_output(out, options.selection.source, overwrite=True)
-    with stages.listing() as on_listed:
-        listing = label_source(list_source(options.selection, out, on_listed), options.selection)
-    recipe = options.recipe_for(listing)
+def estimate(options: Options, stages: Stages) -> Estimate:
+    started, out = time.perf_counter(), options.out
+    output.check_output(out, options.source, overwrite=True)
+    listing = label_source(list_source(options, stages), options)
+    recipe = listing.recipe_for(options)
     listing_seconds, count = time.perf_counter() - started, len(listing.items)
     tallies = {name: _Tally(variant) for name, variant in _variants(recipe).items()}
     items = _spread(listing, recipe)
@@ -131,7 +130,7 @@ def estimate(out: Path, options: Options, stages: Stages) -> Estimate:
         free_disk_bytes=disk,
         free_memory_bytes=memory,
         choices=choices,
-        notes=listing.notes + [_WILL_FAIL] * (len(bad) * scale > allowed_bad(count, options.selection.max_bad)),
+        notes=listing.notes + [_WILL_FAIL] * (len(bad) * scale > allowed_bad(count, options.max_bad)),
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from packer.errors import BuildError
+from packer.sources.source import SHIPPED
 from readers.format.files import LISTED_NAME, File
 from readers.format.header import FORMAT, HEADER_NAME, UNFINISHED_NAME, Header
 
@@ -54,11 +55,14 @@ def sole_writer(out: Path) -> Iterator[None]:
     unfinished.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(unfinished / "lock", timeout=0):
-            for draft in (*unfinished.glob("*.part"), *unfinished.glob("*.marker")):
+            for draft in (*unfinished.glob("*.part"), *unfinished.glob("*.marker"), *unfinished.glob(f"*{SHIPPED}")):
                 draft.unlink(missing_ok=True)
             try:
                 yield
             except BaseException:
+                for copy in unfinished.glob(f"*{SHIPPED}"):
+                    with suppress(PermissionError):
+                        copy.unlink()
                 if (out / HEADER_NAME).exists() and os.listdir(unfinished) in ([], ["lock"]):  # nothing to resume
                     shutil.rmtree(unfinished, ignore_errors=True)
                 raise

@@ -3,18 +3,26 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from packer.build import output
-from packer.build.plan import plan_shards
-from packer.build.task import Receipt, Task, identify_by_records_task, identify_task, measure_task, run_task
-from packer.build.workers import Workers
+from packer.building import output
+from packer.building.plan import plan_shards
+from packer.building.task import (
+    Receipt,
+    Task,
+    identify_by_records_task,
+    identify_task,
+    label_task,
+    measure_task,
+    run_task,
+)
+from packer.building.workers import Workers
 from packer.console import Stages
 from packer.preparation.statistics import Sums
-from packer.sources.source import Item
-from readers.format.header import Header
+from packer.sources.source import Item, Missing, Source
+from readers.format.header import UNFINISHED_NAME, Header
 from readers.format.index import CONTENT, Array
 from readers.format.recipe import Recipe, Statistics
 
@@ -25,7 +33,7 @@ Result = TypeVar("Result")
 class Work:
     workers: Workers
     out: Path
-    read: Callable[[str, int, Any], bytes]
+    source: Source
     recipe: Recipe
     stages: Stages
     statistics: Statistics | None = None  # for a codec that normalizes
@@ -45,6 +53,12 @@ class Work:
     def identify(self, items: Sequence[Item]) -> Array:
         """Returns a CONTENT for each item."""
         return self._contents(identify_task, items)
+
+    def read_labels(self, contents: Array) -> Source:
+        """Returns the source with the labels that come with its images. It fills in each item's CONTENT too."""
+        parts = [part for _, part in self._run(label_task, self.source.items, "labels read")]
+        contents[:] = np.concatenate([own for own, _ in parts])
+        return self.source.with_labels([cells for _, rows in parts for cells in rows])
 
     def identify_by_records(self, items: Sequence[Item], header: Header) -> Array:
         """Returns a CONTENT for each item, to compare with a pack that has no such column."""
@@ -66,14 +80,19 @@ class Work:
     ) -> list[tuple[range, Result]]:
         if not items:
             return []
-        runs = dict(enumerate(plan_shards(items, self.recipe), first_number))
+        source = self.source
+        runs = dict(enumerate(plan_shards(items, self.recipe, source.max_task_bytes), first_number))
 
         def task_for(number: int) -> Task:
             run = slice(runs[number].start, runs[number].stop)
+            read = source.read
+            if source.read_for:
+                present = [item for item in items[run] if not isinstance(item.where, Missing)]
+                read = source.read_for(present, self.out.absolute() / UNFINISHED_NAME)
             return Task(
                 number=number,
                 out=self.out.absolute(),
-                read=self.read,
+                read=read,
                 items=list(items[run]),
                 recipe=self.recipe,
                 statistics=self.statistics,

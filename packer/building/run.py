@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from packer.build import output
-from packer.build.columns import Index, ReusedSamples
-from packer.build.holdout import hold_out
-from packer.build.identity import Matches, mark_ambiguous, match_items, shares_stamp
-from packer.build.listing import Listing, label_source, list_source
-from packer.build.selection import Selection
-from packer.build.skipped import encode_skipped, too_many_bad
-from packer.build.summary import Summary, summarize
-from packer.build.work import Work
-from packer.build.workers import start_workers
+from packer.building import output
+from packer.building.columns import Index, ReusedSamples
+from packer.building.holdout import hold_out
+from packer.building.identity import Matches, mark_ambiguous, match_items, shares_stamp
+from packer.building.listing import Listing, label_source, list_source
+from packer.building.remembered import remembered
+from packer.building.skipped import encode_skipped, too_many_bad
+from packer.building.summary import Summary, summarize
+from packer.building.work import Work
+from packer.building.workers import start_workers
 from packer.console import Stages
 from packer.errors import BuildError, TooManyBad
+from packer.options import Options
 from packer.preparation.statistics import Sums, statistics_of
 from packer.sources.source import Item
 from packer.sources.splits import is_training
@@ -27,41 +28,25 @@ from readers.format.errors import PackError
 from readers.format.header import UNFINISHED_NAME, Header
 from readers.format.index import CONTENT, Array, encode_column
 from readers.format.pack import Pack
-from readers.format.recipe import Recipe, Statistics
+from readers.format.recipe import Statistics
 
 _STATISTICS_SAMPLE = 2_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    recipe: Recipe
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    selection: Selection
-    scheduler: str | None = None
-    workers: int | None = None
-    overwrite: bool = False
-    fit_is_default: bool = False
-
-    def recipe_for(self, listing: Listing) -> Recipe:
-        """With masks or boxes, nothing labelled is cut off unless the user asks for it."""
-        return replace(self.recipe, fit="pad") if self.fit_is_default and listing.is_spatial else self.recipe
-
-
-def build(out: Path, options: Options, stages: Stages) -> Summary:
-    started, selection = time.perf_counter(), options.selection
-    output.check_output(out, selection.source, overwrite=options.overwrite)
-    with stages.listing() as on_listed:
-        listing = label_source(list_source(selection, out, on_listed), selection)
+def build(options: Options, stages: Stages) -> Summary:
+    started, out = time.perf_counter(), options.out
+    output.check_output(out, options.source, overwrite=options.overwrite)
+    source = list_source(options, stages)
+    listing = label_source(source, options)
     with output.sole_writer(out), start_workers(options.workers, options.scheduler) as workers:
-        output.check_output(out, selection.source, overwrite=options.overwrite)  # another build may just have finished
-        work = Work(
-            workers=workers, out=out, read=listing.source.read, recipe=options.recipe_for(listing), stages=stages
-        )
+        output.check_output(out, options.source, overwrite=options.overwrite)  # another build may just have finished
+        work = Work(workers=workers, out=out, source=source, recipe=listing.recipe_for(options), stages=stages)
         contents = np.zeros(len(listing.items), CONTENT)
-        if selection.val_fraction:
-            earlier = _earlier_split(out, selection.val_fraction, listing, work)
-            listing = hold_out(listing, selection.val_fraction, work, contents, earlier)
+        if options.val_fraction:
+            if source.late_columns:
+                listing = label_source(work.read_labels(contents), options)
+            earlier = _earlier_split(out, options.val_fraction, listing, work, contents)
+            listing = hold_out(listing, options, work, contents, earlier)
             del earlier  # whose files are about to be removed
         summary = assemble(listing, contents, ReusedSamples(), options, work)
     return replace(summary, seconds=time.perf_counter() - started)
@@ -83,6 +68,10 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
         work = replace(work, statistics=statistics)
     written = work.write(items, shares_stamp(listing.items)[to_read], reused.next_shard_number)
 
+    if listing.source.late_columns:
+        cells = {to_read[i]: own for run, receipt in written for i, own in zip(run, receipt.cells, strict=False)}
+        listing = label_source(listing.source.with_labels(list(map(cells.get, range(len(listing.items))))), options)
+
     bad = dict(reused.bad)
     for run, receipt in written:
         contents[to_read[run.start : run.stop]] = receipt.contents
@@ -90,7 +79,7 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     bad = dict(sorted(bad.items()))
     mark_ambiguous(listing.items, contents)
     skipped = encode_skipped(listing.items, contents, bad)
-    if problem := too_many_bad(listing, bad, options.selection.max_bad):
+    if problem := too_many_bad(listing, bad, options.max_bad):
         (skipped_path := out / UNFINISHED_NAME / "skipped.jsonl").write_bytes(skipped)
         raise TooManyBad(problem, [(listing.items[i].path, reason) for i, reason in bad.items()], skipped_path)
 
@@ -105,7 +94,7 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     header = Header(
         recipe=recipe,
         statistics=statistics or _statistics((r.sums for r in training or receipts), options),
-        source={"kind": listing.source.kind, **options.selection.remembered(), "mask_palette": index.mask_palette},
+        source={"kind": listing.source.kind, **remembered(options), "mask_palette": index.mask_palette},
         splits=index.splits,
         fields=tuple(index.fields),
         skipped_count=len(bad),
@@ -118,11 +107,17 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     return summarize(out, Pack(out, header), receipts, listing.notes + index.notes)
 
 
-def _earlier_split(out: Path, fraction: float, listing: Listing, work: Work) -> tuple[Pack, Matches] | None:
+def _earlier_split(
+    out: Path, fraction: float, listing: Listing, work: Work, contents: Array
+) -> tuple[Pack, Matches] | None:
     """Returns the pack that is being replaced and its samples in `listing`, if it held out the same fraction."""
     try:
         pack = Pack(out)
-        return (pack, match_items(pack, listing, work)) if pack.header.source["val_fraction"] == fraction else None
+        return (
+            (pack, match_items(pack, listing, work, contents))
+            if pack.header.source["val_fraction"] == fraction
+            else None
+        )
     except PackError:
         return None
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from packer.build import output
-from packer.build.columns import ReusedSamples
-from packer.build.identity import NO_MATCH, Matches
-from packer.build.listing import Listing
-from packer.build.plan import cut_into_runs, rough_seconds, shard_seconds
+from packer.building import output
+from packer.building.columns import ReusedSamples
+from packer.building.identity import NO_MATCH, Matches
+from packer.building.listing import Listing
+from packer.building.plan import cut_into_runs, rough_seconds, shard_seconds
 from readers.format.files import File
 from readers.format.header import UNFINISHED_NAME
 from readers.format.index import Array

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from packer.build.listing import Listing
-from packer.build.work import Work
-from packer.sources.source import Item
+from packer.building.listing import Listing
+from packer.building.work import Work
+from packer.sources.source import NO_STAMP, Item
 from readers.format.index import CONTENT, Array
 from readers.format.pack import Pack
 
@@ -32,7 +32,8 @@ class Matches:
     contents: Array  # CONTENT; zeros where it is not known yet
 
 
-def match_items(pack: Pack, listing: Listing, work: Work) -> Matches:
+def match_items(pack: Pack, listing: Listing, work: Work, known: Array) -> Matches:
+    """`known` has a CONTENT for each item, which is zero unless the item has been read already."""
     skipped, samples = pack.skipped(), pack.header.samples
     old_keys = _keys_of(pack) + [(entry["path"], entry["size_bytes"], entry["stamp"]) for entry in skipped]
     new_keys: list[Key] = [item[:3] for item in listing.items]
@@ -44,13 +45,15 @@ def match_items(pack: Pack, listing: Listing, work: Work) -> Matches:
         old = _contents_from_records(pack, old_keys)
 
     entries = _entries_by_key(old_keys, new_keys)
-    is_doubtful = (entries == NO_MATCH) | (old["ambiguous"][entries] == 1)
+    is_doubtful = (entries == NO_MATCH) | (old["ambiguous"][entries] == 1) | _lack_stamps(listing.items)
     unsure = is_doubtful.copy()
     for twins in _twins(listing.items):
         unsure |= np.isin(twins, twins[is_doubtful])
     entries[unsure] = NO_MATCH
     new = old[entries]
-    positions = listing.in_reading_order(unsure)
+    is_known = unsure & (known["image"] != 0) & has_contents
+    new[is_known] = known[is_known]
+    positions = listing.in_reading_order(unsure & ~is_known)
     items = [listing.items[i] for i in positions]
     new[positions] = work.identify(items) if has_contents else work.identify_by_records(items, pack.header)
 
@@ -58,7 +61,7 @@ def match_items(pack: Pack, listing: Listing, work: Work) -> Matches:
         rows = contents[["image", "annotation"]][numbers].tolist()
         return [row if row[0] else keys[number] for row, number in zip(rows, numbers.tolist(), strict=True)]
 
-    if positions:
+    if unsure.any():
         _pair(
             entries, old_keys, new_keys, lambda n: identities(old, old_keys, n), lambda n: identities(new, new_keys, n)
         )
@@ -79,8 +82,12 @@ def read_contents(listing: Listing, work: Work, contents: Array, wanted: Array) 
 
 
 def shares_stamp(items: Sequence[Item]) -> Array:
-    """Returns a bool for each item: whether its image or mask has the size and stamp of another item's."""
-    return np.any([np.bincount(twins)[twins] > 1 for twins in _twins(items)], axis=0)
+    """Returns a bool for each item: whether its image or mask has no stamp, or the size and stamp of another's."""
+    return np.any([_lack_stamps(items), *(np.bincount(twins)[twins] > 1 for twins in _twins(items))], axis=0)
+
+
+def _lack_stamps(items: Sequence[Item]) -> Array:
+    return np.fromiter((item.stamp == NO_STAMP for item in items), bool, len(items))
 
 
 def mark_ambiguous(items: Sequence[Item], contents: Array) -> None:
