@@ -74,6 +74,7 @@ def test_split_files_that_contradict_the_rest_are_refused(raw, out, tmp_path, va
     ("cells", "label", "expected"),
     [
         (["1,0,0", "0,0,1"], None, ["a", "c"]),
+        (["1,0,0", "0,0,1", "7,7,7"], "y=a..c", ["a", "c"]),  # the last row has no file, as one of totals
         (["0,1,0", "0,0,1"], "y=b,c", ["b", "c"]),
         (["1,1,-1", "-1,-1,-1"], "y=a..c", [["a", "b"], []]),
         (["Yes,no,no", "no,no,no"], "y=a..c:class", ["a", None]),
@@ -120,11 +121,12 @@ def test_a_group_stays_on_one_side_also_in_an_update(raw, out, seed):
 
 
 def test_a_group_column_is_not_the_label_and_must_be_filled(raw, out):
-    rows = [f"{name},{i // 2},{'xy'[i % 2]}" for i, name in enumerate(f"{i}.png" for i in range(8))]
+    rows = [f"{name},{i // 2}{'E+00' * (i % 2)},{'xy'[i % 2]}" for i, name in enumerate(f"{i}.png" for i in range(8))]
     fill(raw, [row.partition(",")[0] for row in rows])
     options = "--group", "patient", "--val-fraction", 0.25, "--overwrite"
     done = build(write(raw / "a.csv", "path,patient,finding", *rows), out, *options)
     assert (done["labels"], done["splits"]) == ({"finding": "class"}, {"train": 6, "val": 2})
+    assert len({int(LMDBDataset(out, "val").path(i)[0]) // 2 for i in range(2)}) == 1
     gap = write(raw / "a.csv", "path,patient,finding", "0.png,,x", *rows[1:])
     assert "0.png has no value for --group" in run("build", gap, out, *options).stderr
 

@@ -7,6 +7,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from packer.building.identity import NO_MATCH, Matches, read_contents
 from packer.building.listing import Listing
 from packer.building.work import Work
 from packer.errors import BuildError
-from packer.labels.values import as_integer, is_missing
+from packer.labels.values import is_missing
 from packer.options import Options
 from packer.sources.columns import find_column
 from packer.sources.names import spelling_key
@@ -112,11 +113,19 @@ def _group_of_each_image(listing: Listing, column: str, images: list[int], posit
     for position in positions:
         if is_missing(values[position]):
             raise BuildError(f"{listing.items[position].path} has no value for --group {column}. Fill it in.")
-        text = str(values[position])
-        name = spelling_key(text) if as_integer(text) is None else str(as_integer(text))
+        name = _group_name(values[position])
         first, second = sorted((root(name), root(group_of.setdefault(images[position], name))))
         parents[second] = first
     return {image: root(name) for image, name in group_of.items()}
+
+
+def _group_name(value: object) -> str:
+    """A spreadsheet may write 7 as 7.0 or 7E+00. Where two names may be one group, joining them cannot leak."""
+    text = spelling_key(str(value))
+    try:
+        return str(Decimal(text.replace(",", ".")).normalize())
+    except ArithmeticError:
+        return text
 
 
 def _earlier_sides(pack: Pack, matches: Matches, units: dict[int, Hashable]) -> dict[Hashable, bool]:

@@ -178,14 +178,18 @@ def _samples(task: Task, bad: dict[int, str]) -> Iterator[tuple[int, ItemFiles, 
                 files = read_item(task.read, item)
                 if position in task.crashing:
                     raise BadFile(f"it crashed its decoder, or kept it busy for over {HANG_SECONDS} s")
-                guard.begin(position)
-                sample = prepare_item(files, task.recipe, guard.reserve)
+                if isinstance(files.image, np.ndarray) and not files.annotation:  # which meets no decoder
+                    sample = prepare_item(files, task.recipe)
+                else:
+                    guard.begin(position)
+                    try:
+                        sample = prepare_item(files, task.recipe, guard.reserve)
+                    finally:
+                        guard.end()
             except BadFile as reason:
                 bad[position] = str(reason)
             except Unsupported as need:
                 raise BuildError(f"{item.path}: {need}") from None
-            finally:
-                guard.end()
             if files:
                 yield position, files, sample
 

@@ -1,5 +1,6 @@
 """The workers, on this machine or on a Dask cluster, and what to do when one dies."""
 
+import math
 import os
 import signal
 import threading
@@ -13,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import joblib
+from joblib.externals.loky import process_executor
 
 from packer.building.guard import take_crash_markers
 from packer.building.task import Task, measure_task
@@ -132,5 +134,7 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    # loky would take a mapped dataset's pages for a leak, and start the worker again and again.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -12,7 +12,7 @@ from packer.labels.classes import ClassList, box_field, class_field
 from packer.options import LabelSpec, Options
 from packer.sources.columns import CLASS_NAMES, classes_before_boxes, find_column, labels_by_name
 from packer.sources.names import column_key
-from packer.sources.source import Column, Source
+from packer.sources.source import Column, Missing, Source
 from readers.format.fields import NO_LABEL, Field
 
 _ROWS_TO_DOUBT, _ROWS_TO_DOUBT_A_CLASS_COLUMN = 5, 50
@@ -158,7 +158,7 @@ def _wanted(source: Source, options: Options) -> tuple[dict[str, _Wanted], set[s
             names = indicators.columns_in(label, columns) if label.columns else [find_column(columns, label.name)]
             used.update(names)
             if label.columns:
-                wanted[label.name] = _Wanted(indicators.combined(label, {name: columns[name] for name in names}))
+                wanted[label.name] = _Wanted(indicators.combined(label, _of_files(source, names)))
             else:
                 wanted[names[0]] = _Wanted(columns[names[0]], label.kind)
         return wanted, used
@@ -166,13 +166,23 @@ def _wanted(source: Source, options: Options) -> tuple[dict[str, _Wanted], set[s
     if not (options.like and columns.keys() >= set(names)):
         names = labels_by_name([c for c in columns if c not in used]) if source.labels is None else list(source.labels)
         if source.labels is None and len(names) > 1:
-            return {"label": _Wanted(_one_hot_class(names, columns))}, used.union(names)
+            return {"label": _Wanted(_one_hot_class(_of_files(source, names)))}, used.union(names)
     return {name: _Wanted(columns[name]) for name in names}, used.union(names)
 
 
-def _one_hot_class(names: list[str], columns: dict[str, Column]) -> Column:
-    if column := indicators.one_hot({name: columns[name] for name in names}):
+def _of_files(source: Source, names: list[str]) -> dict[str, Column]:
+    """Returns those columns without the cells of rows that have no file. A row of totals says nothing of the kind."""
+    has_file = [not isinstance(item.where, Missing) for item in source.items]
+    return {
+        name: Column([cell if has else None for cell, has in zip(source.columns[name].values, has_file, strict=True)])
+        for name in names
+    }
+
+
+def _one_hot_class(columns: dict[str, Column]) -> Column:
+    if column := indicators.one_hot(columns):
         return column
+    names = list(columns)
     raise BuildError(
         f"The label could be any of: {', '.join(names)}. Choose with --label COLUMN, or --label none. To make one "
         f"label of columns of numbers, pass --label {shlex.quote(f'label={names[0]}..{names[-1]}')}."

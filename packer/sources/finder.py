@@ -25,7 +25,7 @@ _ROWS_OF_A_NEW_DIVISION = 10
 
 
 def read_found(root: str, path: str, size_bytes: int, where: None) -> bytes:
-    return read_file("", os.path.join(root, path), size_bytes, None)
+    return read_file("" if os.path.isabs(path) else root + os.sep, path, size_bytes, None)
 
 
 def as_path(value: Any) -> str:

@@ -10,6 +10,7 @@ from packer.options import Options
 from packer.sources.columns import take_splits
 from packer.sources.finder import Finder, are_all_missing
 from packer.sources.manifest import read_rows
+from packer.sources.names import IMAGE_SUFFIXES
 from packer.sources.source import Column, Item, Source
 from packer.sources.table import Table
 
@@ -69,4 +70,6 @@ def _rows_of(file: str, items: Sequence[Item], options: Options) -> tuple[list[s
     except NoImageColumn:
         return [], {}
     found = finder.items(paths, [""] * len(paths), options.source / file)
+    if are_all_missing(found) and paths[0].lower().endswith(IMAGE_SUFFIXES):
+        raise BuildError(f"No image of {file}, such as {paths[0]!r}, lies below it. Mend it, or pass --label none.")
     return [] if are_all_missing(found) else [folder + item.path for item in found], table

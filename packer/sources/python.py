@@ -10,7 +10,6 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate, groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,14 @@ import numpy as np
 from packer.errors import BadFile, BuildError
 from packer.options import Options
 from packer.sources.columns import columns_of, find_column
+from packer.sources.finder import read_found
 from packer.sources.folder import read_file
-from packer.sources.python_parts import Part, content_or_fault, is_one_part, part_of, table_of
+from packer.sources.python_parts import FilePath, Part, content_or_fault, is_one_part, part_of, table_of
 from packer.sources.shipping import Shipped
-from packer.sources.source import NO_STAMP, Cells, Column, Content, Item, Labelled, Read, Source
+from packer.sources.source import NO_STAMP, Cells, Column, Content, Item, Labelled, Missing, Read, Source
 
 _MAX_TASK_BYTES = 32 << 20  # of images that travel with it
+_NO_FILE = Missing("no such file")
 
 
 def open_python(options: Options) -> Source:
@@ -40,7 +41,8 @@ def open_parts(parts: dict[str, Part], options: Options, kind: str) -> Source:
     samples, classes = _Samples(list(parts.values())), _classes_of(parts)
     is_called = any(part.table is None for part in parts.values())
     first_content, first_cells = samples.first()
-    items = _items(parts, _typical_bytes(first_content), options, reads_files=not is_called)
+    root = _root_of(list(parts.values()))
+    items = _items(parts, root, _typical_bytes(first_content), options, reads_files=not is_called)
     facts: dict[str, Any] = {"kind": kind, "items": items, "notes": list({n for p in parts.values() for n in p.notes})}
     if not is_called:
         names = dict.fromkeys(name for part in parts.values() for name in part.table or ())
@@ -49,13 +51,20 @@ def open_parts(parts: dict[str, Part], options: Options, kind: str) -> Source:
             for name in names
         }
         columns = columns_of(table, classes)
-        ships_pixels = any(item.stamp == NO_STAMP for item in items)
+        if all(item.stamp != NO_STAMP for item in items):  # all are files, which workers read as those of a folder
+            facts["items"] = [Item(*item[:3], None if any(item[1:3]) else _NO_FILE, item.split) for item in items]
+            return Source(
+                columns=columns,
+                labels=_default_labels(columns),
+                read=partial(read_found, root.removesuffix(os.sep)),
+                **facts,
+            )
         return Source(
             columns=columns,
             labels=_default_labels(columns),
             read=lambda path, size_bytes, index: samples.with_contents([items[index]])(path, size_bytes, index),
             read_for=lambda own, scratch: samples.with_contents(own),
-            max_task_bytes=_MAX_TASK_BYTES if ships_pixels else None,
+            max_task_bytes=_MAX_TASK_BYTES,
             **facts,
         )
 
@@ -71,7 +80,7 @@ def open_parts(parts: dict[str, Part], options: Options, kind: str) -> Source:
     if shipped is None:
         facts["notes"].append("The dataset does not pickle, so this process called it. Open its files in __getitem__.")
     return Source(
-        read=lambda path, size_bytes, index: _read_given(path, size_bytes, index, given={index: samples.call(index)}),
+        read=lambda path, size_bytes, index: _with_content(samples.call(index)),
         read_for=lambda own, scratch: (
             partial(_read_shipped, file=shipped.file_in(scratch)) if shipped else samples.with_results(own)
         ),
@@ -129,47 +138,46 @@ def _read_block(path: str, size_bytes: int, index: int, *, blocks: list[Any], pl
 
 
 def _read_given(path: str, size_bytes: int, index: int, *, given: Mapping[int, Labelled | BadFile]) -> Labelled:
-    if isinstance(found := given[index], BadFile):
+    return _with_content(given[index])
+
+
+def _with_content(found: Labelled | BadFile) -> Labelled:
+    if isinstance(found, BadFile):
         raise found
-    return found._replace(content=_loaded(found.content))
+    return Labelled(_loaded(found.content), found.cells)
 
 
 def _read_shipped(path: str, size_bytes: int, index: int, *, file: tuple[str, str]) -> Labelled:
-    samples, directory = Shipped.load(file[0]), file[1]
-    if os.path.isdir(directory):  # a dataset's paths may be relative, and workers outlive a change of directory
-        os.chdir(directory)
-    return _read_given(path, size_bytes, index, given={index: samples.call(index)})
+    return _with_content(Shipped.load(*file).call(index))
 
 
 def _loaded(content: Any) -> Content:
     if isinstance(content, BadFile):
         raise content
-    if not isinstance(content, Path):
+    if not isinstance(content, FilePath):
         return content
-    try:
-        size_bytes = content.stat().st_size
-    except (FileNotFoundError, NotADirectoryError):
-        raise BadFile("no such file") from None
-    return read_file("", str(content), size_bytes if content.is_file() else 0, None)
+    size_bytes, stamp = _size_and_stamp(content)
+    if not (size_bytes or stamp or os.path.lexists(content)):
+        raise BadFile("no such file")
+    return read_file("", content, size_bytes, None)
 
 
 def _typical_bytes(content: Any) -> int:
     """Returns a size from which the plan can tell a sample's cost."""
-    if isinstance(content, Path):
-        return content.stat().st_size if content.is_file() else 1
+    if isinstance(content, FilePath):
+        return max(1, _size_and_stamp(content)[0])
     return max(1, len(content) if isinstance(content, bytes) else np.asarray(content).nbytes)
 
 
-def _items(parts: dict[str, Part], typical_bytes: int, options: Options, *, reads_files: bool) -> list[Item]:
+def _items(parts: dict[str, Part], root: str, typical_bytes: int, options: Options, *, reads_files: bool) -> list[Item]:
     """A file keeps its path from the folder around them all. Any other image goes by its name or its position."""
-    root = _root_of(list(parts.values()))
     items: list[Item] = []
     for split, part in parts.items():
         for index in range(part.length):
             file, name = part.files[index] if part.files else None, part.names[index] if part.names else None
             size_bytes, stamp = typical_bytes, NO_STAMP
             if file:
-                name = str(file).removeprefix(root).replace(os.sep, "/")
+                name = file.removeprefix(root).replace(os.sep, "/")
                 size_bytes, stamp = _size_and_stamp(file) if reads_files else (size_bytes, stamp)
             items.append(Item(name or f"{split}/{index}".lstrip("/"), size_bytes, stamp, len(items), split))
         options.on_listed(part.length)
@@ -177,16 +185,18 @@ def _items(parts: dict[str, Part], typical_bytes: int, options: Options, *, read
 
 
 def _root_of(parts: list[Part]) -> str:
-    folders = {part.root for part in parts if part.root} or {f.parent for part in parts for f in part.files or () if f}
+    folders = {part.root for part in parts if part.root} or {
+        os.path.dirname(file) for part in parts for file in part.files or () if file
+    }
     try:
         return os.path.join(os.path.commonpath(list(folders)), "")
     except ValueError:  # there are none, or they lie on different drives
         return ""
 
 
-def _size_and_stamp(file: Path) -> tuple[int, int]:
+def _size_and_stamp(file: str) -> tuple[int, int]:
     try:
-        status = file.stat()
+        status = os.stat(file)
     except (FileNotFoundError, NotADirectoryError):
         return 0, 0
     return status.st_size if stat.S_ISREG(status.st_mode) else 0, status.st_mtime_ns

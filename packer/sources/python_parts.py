@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,16 +21,22 @@ _CHANNEL_COUNTS = (1, 3, 4)
 _PROBES = 5
 
 
+class FilePath(str):
+    """An image file's absolute path. A `Path` would cost as much to make and to send as a thumbnail does to decode."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Part:
     length: int
     sample: Callable[[int], tuple[Any, Cells]]  # returns an image as the user gave it, and its labels
     # Where the labels are known without the images: all of those, and a function from positions to contents
     table: Table | None = None
-    contents: Callable[[list[int]], Sequence[Content | Path] | np.ndarray] | None = None
-    files: Sequence[Path | None] | None = None  # for the images that are files
+    contents: Callable[[list[int]], Sequence[Content | FilePath] | np.ndarray] | None = None
+    files: Sequence[FilePath | None] | None = None  # for the images that are files
     names: Sequence[str | None] | None = None  # for other images that have one
-    root: Path | None = None  # where the files' paths start
+    root: str | None = None  # where the files' paths start
     classes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by column, for cells that are ids
     notes: tuple[str, ...] = ()
 
@@ -105,9 +110,11 @@ def of_columns(images: Any, columns: Mapping[str, Any], **known: Any) -> Part:
 
 def content_or_fault(image: Any) -> Any:
     """Returns an image's file, bytes or pixels, or else the BadFile that a worker raises for it."""
+    if type(image) is bytes or (type(image) is np.ndarray and image.shape[2:] == (3,)):  # the usual ones, in a hurry
+        return image
     if file := _file_of(image):
         return file
-    if isinstance(image, Mapping) and image.keys() == {"bytes", "path"}:
+    if isinstance(image, dict) and image.keys() == {"bytes", "path"}:
         image = image["bytes"]
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
@@ -123,14 +130,16 @@ def content_or_fault(image: Any) -> Any:
     return BadFile(f"it is a {type(image).__name__}{shape}, not a path, bytes, a PIL image, or an array of 2 or 3 axes")
 
 
-def _file_of(image: Any) -> Path | None:
+def _file_of(image: Any) -> FilePath | None:
     """A PIL image that has only been opened stands for its file, which then is decoded once, and at the needed size."""
-    if isinstance(image, Mapping) and image.keys() == {"bytes", "path"} and image["bytes"] is None:
+    if type(image) is str:
+        return FilePath(image if os.path.isabs(image) else os.path.abspath(image)) if image else None
+    if isinstance(image, dict) and image.keys() == {"bytes", "path"} and image["bytes"] is None:
         image = image["path"]
     if isinstance(image, Image.Image):
         is_untouched = getattr(image, "tile", None) and not image.tell() and not getattr(image, "decoderconfig", ())
         image = getattr(image, "filename", None) if is_untouched else None
-    return Path(image).absolute() if isinstance(image, str | os.PathLike) and os.fspath(image) else None
+    return _file_of(str(os.fspath(image))) if isinstance(image, str | os.PathLike) else None
 
 
 def _is_array(value: Any) -> bool:
@@ -202,6 +211,8 @@ def _cells_of(values: Any) -> list[Any]:
 
 
 def _image_and_cells(sample: Any, image_key: str | None) -> tuple[Any, Cells]:
+    if type(sample) is tuple and len(sample) == 2 and isinstance(sample[1], int | np.integer):
+        return sample[0], {"label": int(sample[1])}
     if isinstance(sample, Mapping) and not _is_image(sample):
         key = _image_key(sample, image_key)
         return sample[key], {str(name): _cell_of(value) for name, value in sample.items() if name != key}
@@ -242,17 +253,17 @@ def _of_hugging_face(dataset: Any, image_key: str | None) -> Part:
     others = [name for name in features if name not in images]
     labels = dataset.select_columns(others).with_format("arrow")[:].to_pydict() if others else {}
     table = {name: _cells_of(values) for name, values in labels.items()}
-    names, files = list[str | None](), list[Path | None]()
+    names, files = list[str | None](), list[FilePath | None]()
     for batch in column.iter(1024):
         paths, is_null = batch.flatten()[f"{key}.path"].to_pylist(), batch.flatten()[f"{key}.bytes"].is_null()
         names += paths
-        files += [
-            Path(path).absolute() if path and null else None
-            for path, null in zip(paths, is_null.to_pylist(), strict=True)
-        ]
+        files += [_file_of(path) if null else None for path, null in zip(paths, is_null.to_pylist(), strict=True)]
 
     def contents(indices: list[int]) -> list[Any]:
-        return list(map(content_or_fault, column[indices][key].to_pylist()))
+        is_run = bool(indices) and indices == list(range(indices[0], indices[-1] + 1))  # which Arrow need not gather
+        rows = column[indices[0] : indices[-1] + 1] if is_run else column[indices]
+        encoded = rows.flatten()[f"{key}.bytes"].to_pylist()
+        return [files[index] or content_or_fault(data) for index, data in zip(indices, encoded, strict=True)]
 
     def sample(index: int) -> tuple[Any, Cells]:
         return contents([index])[0], {name: values[index] for name, values in table.items()}
@@ -279,7 +290,7 @@ def _of_dataset(dataset: Any, image_key: str | None) -> Part:
     if not is_transformed and (stored := _stored_by_torchvision(dataset)):
         images, labels = stored
         root = getattr(dataset, "root", None)
-        return of_columns(images, {"label": labels}, classes=classes, root=root and Path(root).absolute())
+        return of_columns(images, {"label": labels}, classes=classes, root=root and os.path.abspath(root))
     notes = ("The dataset's transform was applied once, and its results are stored. Leave random steps to training.",)
     sample = partial(_call, dataset, image_key)
     return Part(length=len(dataset), sample=sample, classes=classes, notes=notes if is_transformed else ())

@@ -66,7 +66,9 @@ class Shipped:
 
     @staticmethod
     @lru_cache(maxsize=1)
-    def load(path: str) -> Any:
+    def load(path: str, directory: str) -> Any:
+        if os.path.isdir(directory):  # a dataset's paths may be relative, and workers outlive a change of directory
+            os.chdir(directory)
         with open(path, "rb") as file:
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
         (count,) = _COUNT.unpack_from(content)

@@ -40,6 +40,8 @@ def read_table(path: Path, path_names: Collection[str], is_file: IsFile, on_list
             if path.suffix.lower() in (".jsonl", ".ndjson"):
                 return _from_json(path, lines)
             head = list(islice(lines, _HEAD_LINES))
+            if not "".join(head).strip():
+                return {}
             quote_path = _path_quoting(head, is_file)
             separator, skipped, names = header = _find_header(path, head, path_names, is_file, quote_path)
             rows = chain(head[skipped:], lines)
