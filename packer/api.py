@@ -15,6 +15,7 @@ from packer.building.estimate import estimate
 from packer.changes import count_changes
 from packer.errors import AmbiguousSource, OptionError
 from packer.keywords import build_options, update_options
+from packer.options import PYTHON_SOURCE
 from packer.parsing import as_list, as_text, flag
 from packer.summaries.build import build_data, build_lines
 from packer.summaries.estimate import estimate_lines
@@ -56,9 +57,11 @@ def build(source: Any, out: PathLike, *, dry_run: bool = False, progress: bool =
     """
     checked, stages = build_options(source, out, options), console.Stages(is_shown=progress)
 
-    def command_for(changes: Mapping[str, Any]) -> list[str]:
+    def command_for(changes: Mapping[str, Any]) -> str:
         keywords = {**options, **changes, "dry_run": dry_run}
-        return ["build", _as_argument(keywords.pop("source", checked.source)), _as_argument(out), *_words(keywords)]
+        if checked.source == PYTHON_SOURCE:
+            return _call("build", changes)
+        return _command("build", [keywords.pop("source", checked.source), out], keywords)
 
     with _listing_work(command_for):
         if dry_run:
@@ -72,8 +75,10 @@ def update(pack: PathLike, source: Any = None, *, progress: bool = True, **optio
     """Brings the pack in line with its source. One that was built from a Python object needs that `source` again."""
     checked = update_options(pack, source, options)
 
-    def command_for(changes: Mapping[str, Any]) -> list[str]:
-        return ["update", _as_argument(pack), *_words({"source": source and checked.source, **options, **changes})]
+    def command_for(changes: Mapping[str, Any]) -> str:
+        if checked.source == PYTHON_SOURCE:
+            return _call("update", changes)
+        return _command("update", [pack], {"source": source and checked.source, **options, **changes})
 
     with _listing_work(command_for):
         summary = updating.update(checked, console.Stages(is_shown=progress))
@@ -94,24 +99,32 @@ def verify(
         verdict = verifying.verify(root, depth, on_progress)
     if source is not False and source is not None and not verdict.problems:
         options = update_options(root, None if source is True else source, {})
-        with _listing_work(lambda changes: ["update", _as_argument(pack), *_words(changes)]):
+        with _listing_work(lambda changes: _command("update", [pack], changes)):
             changes = count_changes(Pack(root), options, console.Stages(is_shown=progress))
         verdict = replace(verdict, source_changes=changes)
     return Result(verify_data(root, depth, verdict), verify_lines(root, depth, verdict))
 
 
 @contextmanager
-def _listing_work(command_for: Callable[[Mapping[str, Any]], list[str]]) -> Iterator[None]:
+def _listing_work(command_for: Callable[[Mapping[str, Any]], str]) -> Iterator[None]:
     """Completes the commands that a doubt about the source offers, and keeps the garbage collector out of the way."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD)  # a listing is millions of objects and no cycles
     try:
         yield
     except AmbiguousSource as doubt:
-        doubt.commands = [shlex.join(["packer", *command_for(meaning.changes)]) for meaning in doubt.meanings]
+        doubt.commands = [command_for(meaning.changes) for meaning in doubt.meanings]
         raise
     finally:
         gc.set_threshold(*thresholds)
+
+
+def _call(function: str, keywords: Mapping[str, Any]) -> str:
+    return f"packer.{function}(..., {', '.join(f'{name}={value!r}' for name, value in keywords.items())})"
+
+
+def _command(name: str, paths: list[Any], keywords: Mapping[str, Any]) -> str:
+    return shlex.join(["packer", name, *map(_as_argument, paths), *_words(keywords)])
 
 
 def _as_argument(path: Any) -> str:

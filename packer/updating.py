@@ -1,5 +1,6 @@
 """Brings a pack in line with its source. It is a build that reuses records, and keeps class ids and split sides."""
 
+import re
 import time
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from readers.format.errors import PackError
 from readers.format.pack import Pack
 
 _MOST_REMOVED = 0.1
+_ROW_NUMBER = re.compile(r"(.*[/#])?\d+")
 
 
 def update(options: Options, stages: Stages) -> Summary:
@@ -37,6 +39,7 @@ def update(options: Options, stages: Stages) -> Summary:
             raise BuildError(f"{root} was built again just now. Run the command again.")
         damaged = _damaged_shards(pack)
         changes = find_changes(pack, options, workers, root, stages)
+        _check_excluded_rows_stay(changes)
         if not options.allow_removals:
             _check_little_is_lost(pack, changes)
         listing, matches = changes.listing, changes.matches
@@ -51,9 +54,21 @@ def update(options: Options, stages: Stages) -> Summary:
     return replace(summary, updated=counts, seconds=time.perf_counter() - started)
 
 
+def _check_excluded_rows_stay(changes: Changes) -> None:
+    rows = [item.path for item in changes.listing.source.excluded if _ROW_NUMBER.fullmatch(item.path)]
+    if rows and changes.counts["renamed"]:
+        raise BuildError(
+            f"{changes.options.exclude} names rows by their numbers, such as {rows[0]}, but the source's rows have "
+            "moved. Empty that file, update, and audit again. The pack is unchanged."
+        )
+
+
 def _check_little_is_lost(pack: Pack, changes: Changes) -> None:
     """A half-mounted source, or a half-written file of labels, would build without a complaint."""
+    excluded = {item.path for item in changes.listing.source.excluded}
     removed, samples = changes.counts["removed"], pack.header.samples
+    if excluded:
+        removed -= sum(path in excluded for path in pack.ragged("paths").texts())
     if removed > _MOST_REMOVED * samples:
         raise BuildError(
             f"This would remove {removed:,} of {samples:,} samples. Their files are gone or empty: is all of "

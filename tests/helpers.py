@@ -168,7 +168,7 @@ def offered(*arguments):
     refusal = json.loads(result.stdout)
 
     def choose(text):
-        command = next(command for command in refusal["commands"] if text in command)
+        command = next(command for command in refusal["commands"] if text in f"{command}\n")
         assert command in result.stderr
         return result_of(*shlex.split(command)[1:], "--overwrite")
 

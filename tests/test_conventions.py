@@ -179,7 +179,7 @@ def test_yolo_labels_mirror_images_at_any_depth(raw, out):
 @pytest.mark.parametrize("kind", ["npz", "folder", "channels first", "floats"])
 def test_arrays_of_many_images(raw, out, kind):
     images = {"channels first": STACK.transpose(0, 3, 1, 2), "floats": STACK / 255}.get(kind, STACK)
-    arrays = {"x_train": images[:3], "y_train": [[1], [0], [1]], "test_images": images[3:], "test_labels": [0]}
+    arrays = {"trainX": images[:3], "y_train": [[1], [0], [1]], "test_images": images[3:], "test_labels": [0]}
     if kind == "folder":
         for name, array in arrays.items():
             np.save(raw / name, array)
@@ -232,6 +232,7 @@ def test_dicom_slices_are_rescaled_and_inverted(raw, out, name, tags, options, e
         ["#Image CLASS ID", "#ID: 0:1", "a b.png 1", "# c.png 1", "c.png 0"],
         ["# path,label", "# made on Monday", "/my photos/a b.png,1", "#2,old", "/my photos/c.png,0"],
         ["#Image CLASS ID", "#ID: 0:1", "my photos/a b.png 1", "my photos/c.png 0"],
+        ["/home/me/my photos/a b.png 1", "/home/me/my photos/c.png 0"],
         ["picture;y", "a b;1", "c;0"],
         ["path,label", r"C:\data\my photos\a b.png,1", r"C:\data\my photos\c.png,0"],
         ["path,label", "dataset/v2/my photos/a b.png,1", "dataset/v2/my photos/c.png,0"],

@@ -59,7 +59,7 @@ def test_masks_among_the_images(raw, out, photo, its_mask):
     message, choose = offered(raw, out)
     assert "look like masks" in message
     assert choose("--masks")["labels"] == {"mask": "mask"} and len(LMDBDataset(out)) == 6
-    assert choose("--label label")["samples"] == 12
+    assert choose("--label label\n")["samples"] == 12
 
 
 @pytest.mark.parametrize("suffix", ["txt", "csv"])
@@ -218,3 +218,18 @@ def test_xml_in_another_encoding_is_named(raw, out):
 def test_images_that_imagefolder_would_skip_are_counted(raw, out):
     notes = build(fill(raw, ["a/1.png", "b/1.gif"]), out)["notes"]
     assert "Images that are packed, but that ImageFolder would skip: 1, such as b/1.gif" in notes
+
+
+def test_numbered_parts_are_no_classes_beside_a_table_of_labels(raw, out):
+    fill(raw, [f"images_part_{i // 3}/ISIC_{i}.png" for i in range(6)])
+    write(raw / "meta.csv", "image_id,dx", *(f"ISIC_{i},{'mel' if i % 2 else 'nv'}" for i in range(6)))
+    assert offered(raw, out)[1]("meta.csv")["classes"] == ["mel", "nv"]
+
+
+def test_classes_whose_folders_hold_images_and_masks(raw, out):
+    for name in ("a/{}/1.png", "b/{}/2.png"):
+        mask(fill(raw, [name.format("images")]) / name.format("masks"))
+    _, choose = offered(raw, out)
+    assert choose("--label label")["labels"] == {"label": "class", "mask": "mask"}
+    choose("--pattern")
+    assert labels_in(out) == {"a/images/1.png": ("", "a"), "b/images/2.png": ("", "b")}

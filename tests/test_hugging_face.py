@@ -1,6 +1,7 @@
 """Accelerate, `Trainer` and image processors, beside `ImageFolder` and `DataLoader`."""
 
 import json
+import math
 from functools import partial
 from pathlib import Path
 
@@ -132,9 +133,13 @@ def make_trainer(kind, dataset, out, **options):
 
 def batches_of(trainer, checkpoint=None):
     seen = []
-    trainer.model.register_forward_pre_hook(
-        lambda model, _, inputs: seen.append((inputs["pixel_values"], inputs["labels"])), with_kwargs=True
-    )
+    compute_loss = trainer.compute_loss
+
+    def record(model, inputs, **options):
+        seen.append(tuple(inputs.values()))
+        return compute_loss(model, inputs, **options)
+
+    trainer.compute_loss = record
     trainer.train(checkpoint and str(checkpoint))
     return seen
 
@@ -257,3 +262,14 @@ def test_trainer_takes_the_default_collator_as_an_object_and_refuses_integer_pix
     assert first_batch(normalize=True).keys() == {"pixel_values", "labels"}
     with pytest.raises(TypeError, match="image processor as transform="):
         first_batch()
+
+
+def test_trainer_learns_from_mixed_labels_by_cross_entropy_and_then_evaluates(packs, tmp_path):
+    config = transformers.ViTConfig(
+        image_size=32, num_hidden_layers=1, hidden_size=12, intermediate_size=12, num_labels=3
+    )
+    model, dataset = transformers.ViTForImageClassification(config), LMDBDataset(packs["raw"], normalize=True)
+    arguments = transformers.TrainingArguments(tmp_path, max_steps=2, gradient_accumulation_steps=2)
+    trainer = readers.Trainer(model, arguments, None, dataset, dataset, batch_transform=v2.MixUp(num_classes=3))
+    assert trainer.train().training_loss == pytest.approx(math.log(3), abs=0.1)
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(math.log(3), abs=0.1)

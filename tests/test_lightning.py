@@ -110,6 +110,25 @@ def test_it_resumes_within_an_epoch_after_a_scheduler_has_counted_the_steps(pack
         torch.testing.assert_close(fit(tmp_path / f"step={step}.ckpt", enable_checkpointing=False), unbroken[step:])
 
 
+def test_the_shorter_of_two_loaders_is_shuffled_afresh_for_each_cycle_and_resumes(tmp_path):
+    class Short(Recorder):
+        def training_step(self, batch):
+            return super().training_step([batch["short"]])
+
+    def fit(checkpoint, **options):
+        numbers = torch.arange(24.0)
+        model = Short(
+            lambda: {"long": Loader(numbers, 6, True, seed=0), "short": Loader(numbers, 12, True, seed=1)}, False
+        )
+        lightning.Trainer(max_epochs=3, **options, **QUIET).fit(model, ckpt_path=checkpoint)
+        return [tuple(batch.tolist()) for batch in model.seen]
+
+    unbroken = fit(None, callbacks=ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1))
+    assert len(set(unbroken)) == 12
+    for step in (1, 3, 4, 7):
+        assert fit(tmp_path / f"step={step}.ckpt", enable_checkpointing=False) == unbroken[step:]
+
+
 def test_a_position_that_a_peek_put_ahead_of_lightnings_epoch_is_kept():
     original, resumed = (Loader(range(20), 2, True, seed=0, collate_fn=list) for _ in range(2))
     next(iter(original))

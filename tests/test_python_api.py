@@ -9,7 +9,7 @@ import datasets
 import numpy as np
 import pytest
 import torch
-from helpers import build, contents, encoded, fill, flip_bit, hwc, labels_in, picture, save
+from helpers import build, contents, encoded, fill, flip_bit, hwc, labels_in, picture, save, write
 from PIL import Image
 from test_faults import cluster
 from torch.utils.data import Subset, TensorDataset
@@ -204,3 +204,27 @@ def test_a_script_needs_no_main_guard_and_its_arrays_are_shared(out, tmp_path, o
         done = subprocess.run([sys.executable, tmp_path / "make.py", out, address], capture_output=True, text=True)
     assert done.stdout == "started\n['True']\n" and "400/400 images" in done.stderr, done.stderr
     assert LMDBDataset(out)[399][0].unique().item() == 399 % 256 and not list(out.rglob("*.shipped"))
+
+
+def test_a_tables_split_column_gives_the_splits(out):
+    rows = [{"image": PNGS[i], "label": LABELS[i], "split": "test" if i < 2 else "train"} for i in range(6)]
+    assert packer.build(rows, out).splits == {"test": 2, "train": 4}
+    with pytest.raises(packer.BuildError, match="a `Subset` for each split"):
+        packer.build(Subset(rows, range(6)), out, overwrite=True)
+
+
+def test_names_as_targets_keep_the_order_of_the_classes(out):
+    packer.build(own_dataset(labels=["cat", "dog"] * 3, classes=["dog", "cat"]), out)
+    assert list(LMDBDataset(out).targets) == [1, 0] * 3
+
+
+def test_excluded_row_numbers_are_not_applied_to_rows_that_moved(out, tmp_path):
+    packer.build(STACK[1:], out)
+    assert packer.update(out, STACK[1:], exclude=write(tmp_path / "no.txt", "2", "3")).samples == 3
+    with pytest.raises(packer.BuildError, match="rows have moved"):
+        packer.update(out, STACK)
+
+
+def test_a_doubt_about_an_object_names_keywords(out):
+    with pytest.raises(packer.BuildError, match=r"packer.build\(..., label='kind'\)"):
+        packer.build([{"image": PNGS[0], "label": f"file{i}", "kind": i % 2} for i in range(60)], out)

@@ -167,3 +167,7 @@ def test_an_exclusion_names_the_split_where_shards_share_a_path(raw, out, tmp_pa
     run("audit", out, "--write-exclusions", tmp_path / "surplus.txt")
     result_of("update", out, "--exclude", tmp_path / "surplus.txt")
     assert (LMDBDataset(out, "train").path(0), LMDBDataset(out, "val").path(0)) == ("1.png", "0.png")
+
+
+def test_with_only_a_list_for_validation_the_rest_is_for_training(source, out, tmp_path):
+    assert build(source, out, f"--split=val={write(tmp_path / 'a.txt', 'ant/1')}")["splits"] == {"train": 11, "val": 1}

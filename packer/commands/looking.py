@@ -114,7 +114,7 @@ def audit(packs: tuple[Path, ...], exact: bool, exclusions: Path | None, workers
         data, lines = audit_data(findings) if as_json else {}, audit_lines(findings)
         if exclusions:
             data["exclusions"] = write_exclusions(findings, exclusions)
-            lines += exclusion_advice(data["exclusions"], exclusions, packs[0])
+            lines += exclusion_advice(data["exclusions"], exclusions, findings.samples.packs[0])
         print_result(as_json, data, lines)
     sys.exit(0 if findings.ok else 1)
 

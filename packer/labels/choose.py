@@ -66,13 +66,18 @@ def choose_labels(source: Source, options: Options) -> tuple[list[Labels], list[
                 kind = column.kind or (like.kind if like else _guess_kind(name, column))
             labels = _read_column(name, kind, column, _fixed_classes(options, chosen, like), options)
         except cells.BadValue as error:
+            if source.kind == "python" and isinstance(column.values[error.position], dict):
+                raise BuildError(
+                    f"The target {name!r} is no class, number, vector or text. Pass masks as a folder, with masks=, "
+                    "and boxes as a COCO file."
+                ) from None
             raise BuildError(
                 f"The label {name!r} of {source.items[error.position].path}, "
                 f"{str(column.values[error.position])[:80]!r}, {error}. "
                 f"Mend it, or choose another kind with --label {name}:KIND."
             ) from None
         if labels.from_cells and kind == "class" and not (options.labels or column.is_from_names or column.classes):
-            _check_classes_repeat(labels)
+            _check_classes_repeat(labels, [other for other in source.columns if other not in used])
         chosen.append(labels)
         notes += _notes(labels, column, source.kind)
     if unused := [name for name in source.columns if name not in used]:
@@ -95,7 +100,7 @@ def _guess_kind(name: str, column: Column) -> str:
     return "class" if is_class else cells.guess_kind(name, column.values)
 
 
-def _check_classes_repeat(labels: Labels) -> None:
+def _check_classes_repeat(labels: Labels, unused: list[str]) -> None:
     """A column with another value in nearly every row holds ids, texts or quantities."""
     name, ids = labels.field.name, [value for value in labels.values if value != NO_LABEL]
     rows_to_tell = _ROWS_TO_DOUBT_A_CLASS_COLUMN if column_key(name) in CLASS_NAMES else _ROWS_TO_DOUBT
@@ -104,6 +109,7 @@ def _check_classes_repeat(labels: Labels) -> None:
         raise AmbiguousSource(
             f"The column {name!r} would give {len(set(ids)):,} classes for {len(ids):,} images.",
             [
+                *(Meaning(f"If {column} is the label", {"label": column}) for column in unused[:3]),
                 Meaning(f"If it is a {other}", {"label": f"{name}:{other}"}),
                 Meaning("If it is no label", {"label": "none"}),
                 Meaning("To go ahead, with those classes", {"label": f"{name}:class"}),

@@ -77,7 +77,7 @@ def _load(path: Path, name: str) -> Mapping[str, Any]:
 
 def _split_and_rest(name: str) -> tuple[str, str]:
     """x_train and train_images both give "train", and then what is left."""
-    words = re.split(r"[-_ ./]+", name.lower())
+    words = re.split(r"[-_ ./]+", re.sub("(?<=[a-z])(?=[A-Z])|(?<=^[XY])(?=[a-z]{3})", "_", name).lower())
     split = next(filter(role_of, words), "")
     return split, "_".join(word for word in words if word != split)
 

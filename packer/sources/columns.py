@@ -14,7 +14,7 @@ CLASS_NAMES = frozenset(
 )
 TEXT_NAMES = frozenset({"caption", "text", "txt", "prompt", "description", "transcription"})
 SPLIT_NAMES = frozenset({"split", "subset", "set", "partition"})
-NO_LABEL_NAMES = frozenset({"id", "index", "imageid", "unnamed0", "width", "height", "url"})
+NO_LABEL_NAMES = frozenset({"id", "index", "imageid", "unnamed0", "indexlevel0", "width", "height", "url"})
 _CLASS_AND_BOXES = re.compile(r"([^\d\s.+-]\S*)(?: +[\d.]+){4}(?: +\1(?: +[\d.]+){4})* *")
 
 
@@ -58,6 +58,10 @@ def _named(column: str, values: list[Any], classes: tuple[str, ...]) -> Column:
     lists = [value for value in values if isinstance(value, list)]
     if lists and all(len(row) == len(classes) > 1 and all(entry in (0, 1) for entry in row) for row in lists):
         return Column(values, classes=classes, may_indicate=True)
+    if all(value is None or (isinstance(value, str) and value in uses) for value in values) and len(uses) == len(
+        classes
+    ):
+        return Column(values, "class", classes)
     if not all(type(id_) is int for value in values for id_ in (value if isinstance(value, list) else [value or 0])):
         return Column(values, may_indicate=True)
 

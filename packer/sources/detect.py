@@ -32,7 +32,7 @@ _STRAY_IMAGES = 5
 _KINDS_WITH = {
     "root": ("manifest", "parquet", "coco", "yolo"),
     "path_column": ("manifest", "parquet", "tfrecord", "archive", "arrays", "python"),
-    "split_column": ("manifest", "parquet", "tfrecord"),
+    "split_column": ("manifest", "parquet", "tfrecord", "python"),
 }
 _USE_PYTHON = "Load it in Python, and pass the images to packer.build."
 

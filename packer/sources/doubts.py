@@ -143,7 +143,10 @@ def _check_for_masks(source: Source, options: Options) -> None:
     raise AmbiguousSource(
         f"In {options.source}, {len(pairs):,} images look like masks: {mask.path} like that of {photo}."
         + ("" if source.kind == "folder" else " To use them with --masks, unpack the archive."),
-        [*(_mask_meanings(options.source, pairs, others) if source.kind == "folder" else ()), as_guessed(source)],
+        [
+            *(_mask_meanings(source, options.source, pairs, others) if source.kind == "folder" else ()),
+            as_guessed(source)._replace(description="To pack them as images like the others"),
+        ],
     )
 
 
@@ -180,7 +183,7 @@ def _is_flat(source: Source, item: Item) -> bool:
     return sum(sorted((count for count, _ in counts), reverse=True)[:16]) > 0.9 * 4096
 
 
-def _mask_meanings(root: Path, pairs: dict[Item, str], photos: list[str]) -> Iterator[Meaning]:
+def _mask_meanings(source: Source, root: Path, pairs: dict[Item, str], photos: list[str]) -> Iterator[Meaning]:
     """`pairs` has one photo of each mask's name, and `photos` has their namesakes too."""
     stems = set(map(_stem, pairs.values()))
     mask_folder = posixpath.commonpath([posixpath.dirname(mask.path) for mask in pairs])
@@ -192,11 +195,15 @@ def _mask_meanings(root: Path, pairs: dict[Item, str], photos: list[str]) -> Ite
         for mask, photo in pairs.items()
     )
     kinds = [ending for ending, count in endings.most_common(_MOST_MEANINGS) if 2 * count >= len(set(pairs.values()))]
+    meanings = [Meaning(f"If the masks are those that end in {e}", changes | {"mask_suffix": e}) for e in kinds]
     if len(endings) == 1 or not kinds:
-        yield Meaning("If they are masks", changes)
-        return
-    for ending in kinds:
-        yield Meaning(f"If the masks are those that end in {ending}", changes | {"mask_suffix": ending})
+        meanings = [Meaning("If they are masks", changes)]
+    yield from meanings
+    if not photo_folder and "label" in source.columns:
+        yield Meaning("For the folders' classes too", meanings[0].changes | {"label": "label"})
+        inner = {posixpath.basename(posixpath.dirname(photo)) for photo in photos}
+        if len(inner) == 1:
+            yield Meaning("For only the classes", {"pattern": f"**/{inner.pop()}/*"})
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """--exclude: leaves out the listed paths."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from packer.errors import BuildError
@@ -34,6 +35,7 @@ def apply_exclusions(source: Source, file: Path, root: Path) -> Source:
     if len(excluded) == len(source.items):
         raise BuildError(f"{file} excludes every image.")
     kept = [position for position in range(len(source.items)) if position not in excluded]
+    source = replace(source, excluded=[source.items[position] for position in excluded])
     source = source.subset(kept, f"Images left out by --exclude: {len(excluded):,}")
     if unknown:
         return source.with_notes(f"Lines of {file} that name no image: {len(unknown):,}, such as {unknown[0]}")

@@ -16,9 +16,10 @@ import numpy as np
 
 from packer.errors import BadFile, BuildError
 from packer.options import Options
-from packer.sources.columns import columns_of, find_column
+from packer.sources.columns import SPLIT_NAMES, columns_of, find_column, take_splits
 from packer.sources.finder import read_found
 from packer.sources.folder import read_file
+from packer.sources.names import column_key
 from packer.sources.python_parts import FilePath, Part, content_or_fault, is_one_part, part_of, table_of
 from packer.sources.shipping import Shipped
 from packer.sources.source import NO_STAMP, Cells, Column, Content, Item, Labelled, Missing, Read, Source
@@ -50,6 +51,8 @@ def open_parts(parts: dict[str, Part], options: Options, kind: str) -> Source:
             name: [cell for part in parts.values() for cell in (part.table or {}).get(name, [None] * part.length)]
             for name in names
         }
+        if (options.split_column or "" in parts) and (splits := take_splits(table, options.split_column)):
+            items[:] = (item._replace(split=split) for item, split in zip(items, splits, strict=True))
         columns = columns_of(table, classes)
         if all(item.stamp != NO_STAMP for item in items):  # all are files, which workers read as those of a folder
             facts["items"] = [Item(*item[:3], None if any(item[1:3]) else _NO_FILE, item.split) for item in items]
@@ -71,6 +74,8 @@ def open_parts(parts: dict[str, Part], options: Options, kind: str) -> Source:
     for name in (*options.label_names, *filter(None, [options.group])):  # so that a wrong name costs no work
         if name != "none":
             find_column(first_cells, name)
+    if options.split_column or ("" in parts and SPLIT_NAMES.intersection(map(column_key, first_cells))):
+        raise BuildError("The dataset's samples name their splits. Pass a dict with a `Subset` for each split instead.")
     shipped = Shipped.of(samples)
 
     def late_columns(rows: Sequence[Cells | None]) -> tuple[dict[str, Column], tuple[str, ...] | None]:

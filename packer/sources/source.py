@@ -87,6 +87,7 @@ class Source:
     columns: dict[str, Column] = field(default_factory=dict)
     labels: tuple[str, ...] | None = None  # the columns to use unless others are asked for; None to go by their names
     sequential: bool = False  # whether to read in the order of `where`
+    excluded: Sequence[Item] = ()  # by --exclude
     notes: list[str] = field(default_factory=list)
 
     def subset(self, positions: Sequence[int], note: str | None = None) -> "Source":

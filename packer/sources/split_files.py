@@ -42,8 +42,8 @@ def apply_split_files(source: Source, options: Options) -> Source:
     for position, item in enumerate(source.items):
         if item.path in listed_in:
             continue
-        if item.split and _role(item.split) not in replaced:
-            items.append(item)
+        if _role(item.split or "train") not in replaced:
+            items.append(item._replace(split=item.split or "train"))
             origins.append(position)
         else:
             ignored.append(item.path)

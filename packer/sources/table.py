@@ -100,7 +100,9 @@ def _is_image_name(cell: str) -> bool:
 def _path_quoting(head: list[str], is_file: IsFile) -> Callable[[str], str]:
     """Returns a function that puts quotes around a line's image path, so that its spaces separate no cells."""
     ends = ((line, _END_OF_IMAGE_NAME.search(line, 0, _LONGEST_PATH)) for line in head)
-    return partial(_quote_path, is_file=is_file, is_first=any(end and is_file(line[: end.end()]) for line, end in ends))
+    starts = [line[: end.end()] for line, end in ends if end]
+    is_first = any(is_file(start) or re.match(r"\S*[/\\]", start) for start in starts)
+    return partial(_quote_path, is_file=is_file, is_first=is_first)
 
 
 def _quote_path(line: str, *, is_file: IsFile, is_first: bool) -> str:

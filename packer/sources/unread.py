@@ -27,6 +27,8 @@ _FILES_TO_TRY = 100
 _STRAY = re.compile("readme|licen[sc]e|submission", re.IGNORECASE)
 _IMAGEFOLDER_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _LABEL_AND_NUMBER = re.compile(r"(?:.*/)?([^/\d]+)([-_. ])\d+\.\w+")
+# Folders that only cut a download into pieces
+_NUMBERED_PART = re.compile(r"(?i)(.*[-_ ])?(images?|imgs?|part|batch|shard|chunk|fold|disk|vol)[-_ ]?\d+")
 _NAMES_TO_TRY = 2000
 
 # Takes some of the files, and yields each with its first bytes
@@ -83,7 +85,8 @@ def _split_changes(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
 
 def _has_other_labels(source: Source, rows: Sequence[_Row], options: Options) -> bool:
     column = source.columns.get("label")
-    guessed = [column.values[row.position] if column else None for row in rows]
+    are_parts = column and column.classes and all(map(_NUMBERED_PART.fullmatch, column.classes))
+    guessed = [column.values[row.position] if column and not are_parts else None for row in rows]
     for key in rows[0].cells.keys() - NO_LABEL_NAMES:
         listed = [row.cells.get(key, "") for row in rows]
         if key in SPLIT_NAMES:

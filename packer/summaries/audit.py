@@ -7,6 +7,7 @@ from typing import Any
 
 from packer.audit.findings import HEAVY_ENLARGEMENT, Findings, Samples
 from packer.console import LISTED, counted, shortened
+from readers.format.pack import Pack
 
 _NAMED_IN_GROUP = 4
 
@@ -83,10 +84,12 @@ def audit_lines(findings: Findings) -> list[str]:
     return [*lines, f"FAILED: {' and '.join(counted(n, noun) for noun, n in faults.items() if n)} among {among}."]
 
 
-def exclusion_advice(added: int, file: Path, pack: Path) -> list[str]:
+def exclusion_advice(added: int, file: Path, pack: Pack) -> list[str]:
     if not added:
         return [f"Nothing was added to {file}."]
-    command = shlex.join(["packer", "update", str(pack), "--exclude", str(file)])
+    command = shlex.join(["packer", "update", str(pack.root), "--exclude", str(file)])
+    if pack.header.source["kind"] == "python":
+        command = f"packer.update({str(pack.root)!r}, source, exclude={str(file)!r})"
     return [f"Added {counted(added, 'path')} to {file}. Look through it, and then leave them out with:", f"  {command}"]
 
 

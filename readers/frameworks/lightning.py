@@ -27,11 +27,12 @@ class ResumeLoader:
         if not states:
             return
         from readers.loader.loader import Loader  # which a job that uses none should not wait for
+        from readers.loader.position import CYCLE
 
         combined = import_module(f"{self.package}.utilities").CombinedLoader(trainer.train_dataloader)
         loaders = [loader for loader in combined.flattened if isinstance(loader, Loader)]
         for loader, state in zip(loaders, states, strict=False):
-            if state["epoch"] >= trainer.current_epoch:  # after a finished epoch, the loader may be another one
+            if state["epoch"] % CYCLE >= trainer.current_epoch:  # after a finished epoch, the loader may be another one
                 loader.load_state_dict(state)
 
 

@@ -3,11 +3,15 @@
 from functools import partial
 from typing import Any
 
+import torch
 import transformers
+from torch.nn.functional import cross_entropy
 
 from readers.collation import as_model_inputs, collate_dict
 from readers.frameworks.accelerate import load_with
 from readers.loader.flat import flatten, has_plan
+
+_MIXED = "mixed_labels"
 
 
 class Trainer(transformers.Trainer):
@@ -31,6 +35,20 @@ class Trainer(transformers.Trainer):
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         return self._with_loader(super().get_test_dataloader(test_dataset))
 
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """A model would take MixUp's labels for those of a multi-label task, and keep to that."""
+        if _MIXED not in inputs:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        labels = inputs.pop(_MIXED)
+        outputs = model(**inputs)
+        if self.compute_loss_func:
+            loss = self.compute_loss_func(outputs, labels, num_items_in_batch=num_items_in_batch)
+        else:
+            loss = cross_entropy(outputs["logits"], labels, label_smoothing=self.args.label_smoothing_factor)
+        return (loss, outputs) if return_outputs else loss
+
     def _with_loader(self, prepared: Any, batch_transform: Any = None) -> Any:
         if hasattr(prepared, "loader"):  # kept from the last evaluation
             return prepared
@@ -53,5 +71,8 @@ class Trainer(transformers.Trainer):
 
 def _model_inputs(batch_transform: Any, images: Any, targets: Any) -> dict[str, Any]:
     if batch_transform is not None:
+        were_classes = isinstance(targets, torch.Tensor) and not targets.is_floating_point() and targets.dim() == 1
         images, targets = batch_transform(images, targets)
+        if were_classes and isinstance(targets, torch.Tensor) and targets.is_floating_point() and targets.dim() == 2:
+            targets = {_MIXED: targets}
     return as_model_inputs(images, targets)

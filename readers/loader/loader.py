@@ -21,7 +21,7 @@ from readers.loader.options import WorkerOptions, check_options, resolved
 from readers.loader.order import DEFAULT_BATCH_SIZE, Batch, Order
 from readers.loader.passes import Pass, Passes
 from readers.loader.pipeline import BatchOptions
-from readers.loader.position import OPTIONAL_KEYS, Position, from_state, next_epoch, to_state
+from readers.loader.position import CYCLE, OPTIONAL_KEYS, Position, from_state, next_epoch, to_state
 from readers.loader.ranks import distributed, group_is_coming
 from readers.loader.runner import Runner
 from readers.loader.seeds import broadcast_seed, seed_from_store, seed_key
@@ -110,7 +110,7 @@ class Loader:
         if self.order.shards and not distributed():
             self._seed_key = seed_key(len(dataset), batch_size)
         self._share_seed()
-        self._passes = Passes(Position())
+        self._passes, self._follows_epochs = Passes(Position()), False
         self._sampler_epoch = samplers.epoch_of(self.order.given_sampler)
         if not (cache and (group_is_coming() or self.order.awaits_accelerate)):  # which may shrink this rank's share
             self._runner  # noqa: B018 (refuses a cache that will not fit now, not at the first batch)
@@ -155,8 +155,9 @@ class Loader:
     def follow_epoch(self, epoch: int) -> None:
         """Does as `set_epoch`, but keeps a loaded position that is ahead of it. A framework does not count peeks."""
         start = self._passes.pending
-        if start is None or not start.batches or start.epoch <= epoch:
+        if start is None or not start.batches or start.epoch == epoch or start.epoch % CYCLE < epoch:
             self.set_epoch(epoch)
+        self._follows_epochs = True
 
     def index_batches(self) -> Iterator[list[int]]:
         """Yields the indices of each batch of the current epoch."""
@@ -225,6 +226,8 @@ class Loader:
                     yield made
                 self.order.check_not_awaiting_accelerate()  # after a batch, so that a peek is allowed
             following = next_epoch(running.position)
+            if self._follows_epochs:
+                following = replace(following, epoch=running.position.epoch + CYCLE)
             passes.finish(replace(following, rank=running.position.rank, generator=self._generator_state()))
         finally:
             passes.close(running)

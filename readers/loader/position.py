@@ -9,6 +9,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+# Lightning passes over the shorter of two loaders several times in an epoch. Each further pass adds this to the epoch,
+# so that it is not the next epoch's pass.
+CYCLE = 1 << 32
 # A saved state may lack these, and then they are zero.
 OPTIONAL_KEYS = frozenset({"reshuffles", "peeked"})
 
