@@ -24,7 +24,7 @@ from readers.format.pack import Pack
 
 PathLike = str | os.PathLike[str]
 
-_REPEATED = ("label", "pattern", "split")
+_REPEATED = ("label", "pattern", "split", "pair")
 _GC_THRESHOLD = 200_000
 
 

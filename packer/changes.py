@@ -2,9 +2,8 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,12 @@ from packer.building.work import Work
 from packer.building.workers import Workers, start_workers
 from packer.console import Stages
 from packer.errors import BuildError
-from packer.labels.boxes import place_boxes
+from packer.kinds import BUILDERS
+from packer.kinds.builder import Packed
 from packer.options import PYTHON_SOURCE, Options
-from readers.format.annotations import BOX
-from readers.format.fields import NO_LABEL, read_labels
+from readers.format.fields import KINDS
 from readers.format.header import UNFINISHED_NAME
-from readers.format.index import CONTENT, Array
+from readers.format.index import CONTENT, Array, Ragged
 from readers.format.pack import Pack
 
 
@@ -59,21 +58,22 @@ def find_changes(pack: Pack, options: Options, workers: Workers, out: Path, stag
     work = Work(workers=workers, out=out, source=source, recipe=pack.header.recipe, stages=stages)
     known = np.zeros(len(source.items), CONTENT)
     if source.late_columns:
-        source = work.read_labels(known)
+        source = work.read_labels(label_source(source, options).items, known)
     options = recover_options(options, pack, source)
     listing = label_source(source, options, pack.header)
+    work = replace(work, preparers=listing.preparers)
     matches = match_items(pack, listing, work, known)
     if options.val_fraction:
         listing = hold_out(listing, options, work, matches.contents, (pack, matches))
 
     paths = pack.ragged("paths").texts()
     positions, samples = _one_item_for_each_sample(listing, matches.same_sample, paths)
-    old, new = (_stored_labels(pack, samples), _listed_labels(pack, listing, positions, samples))
+    old, new = _labels_before_and_after(pack, listing, positions, samples)
     splits = pack.split_names()
     images = pack.records["checksum"][samples].tolist()
     items = [listing.items[position] for position in positions]
-    old_rows = list(zip(images, (splits[sample] for sample in samples), *old.values(), strict=True))
-    new_rows = list(zip(images, (item.split for item in items), *new.values(), strict=True))
+    old_rows = list(zip(images, (splits[sample] for sample in samples), *chain(*old.values()), strict=True))
+    new_rows = list(zip(images, (item.split for item in items), *chain(*new.values()), strict=True))
     counts = _count_files(listing, matches, paths, positions, samples)
     # Rows that share an image are compared as a set.
     counts["relabelled"] = _count_new(new_rows, old_rows)
@@ -89,7 +89,7 @@ def find_changes(pack: Pack, options: Options, workers: Workers, out: Path, stag
         work=work,
         matches=matches,
         counts=counts,
-        lost_labels=_lost_labels(pack, [splits[sample] for sample in samples], old, new),
+        lost_labels=_lost_labels([splits[sample] for sample in samples], old, new),
     )
 
 
@@ -100,7 +100,11 @@ def _check_inputs_are_there(options: Options) -> None:
             "packer.verify(pack, source=source)."
         )
     paths = [(name, getattr(options, name)) for name in ("source", "root", "masks", "exclude")]
-    for option, path in [*paths, *(("split", path) for _, path in options.split_files)]:
+    for option, path in [
+        *paths,
+        *(("split", path) for _, path in options.split_files),
+        *(("pair", path) for _, path in options.pairs),
+    ]:
         if path and path != PYTHON_SOURCE and not path.exists():
             raise BuildError(
                 f"The source {path} is gone. Mount it, or give its new place to `packer update --{option}`."
@@ -135,68 +139,47 @@ def _count_files(
 
 
 def _count_class_changes(pack: Pack, listing: Listing) -> int:
-    """Counts the classes that are new, spelled anew or have another category id."""
+    """Counts the classes that are new, spelled anew or have another category id, and fields with other details."""
     count = 0
     for old, labels in zip(pack.header.fields, listing.labels, strict=True):
         before, after = (set(zip_longest(field.classes, field.category_ids)) for field in (old, labels.field))
-        count += len(after - before)
+        count += len(after - before) + (labels.field.details != old.details)
     return count
 
 
-def _stored_labels(pack: Pack, samples: list[int]) -> dict[str, list[Any]]:
-    """Returns each of the index's label columns for `samples`, as values that can be compared."""
-    columns = {}
-    for number, field in enumerate(pack.header.fields):
-        if field.kind != "mask":  # which is part of an item's identity
-            columns[f"field{number}"] = _comparable(read_labels(pack, number, samples), field.kind)
-        if field.kind == "boxes":
-            columns["image ids"] = list(map(pack.ragged(f"field{number}-ids").text, samples))
-    return columns
+class _NewIndex(dict[str, Array]):
+    column = dict.__getitem__
+
+    def ragged(self, name: str) -> Ragged:
+        return Ragged(self[f"{name}-bounds"], self[name])
 
 
-def _listed_labels(pack: Pack, listing: Listing, positions: list[int], samples: list[int]) -> dict[str, list[Any]]:
-    """Returns what `_stored_labels` would give after an update."""
-    columns = {}
+# By the field's name, as its builder's `comparable` gives them
+_Comparable = dict[str, list[list[Any]]]
+
+
+def _labels_before_and_after(
+    pack: Pack, listing: Listing, positions: list[int], samples: list[int]
+) -> tuple[_Comparable, _Comparable]:
+    """Labels that come from records are left out, since those are part of an item's identity."""
+    before, after = {}, {}
+    packed = Packed(recipe=pack.header.recipe, origins=pack.column("origins")[samples], path=pack.path)
     for number, labels in enumerate(listing.labels):
-        kind = labels.field.kind
-        if kind == "mask":
+        if labels.from_records:
             continue
-        values = [labels.values[position] for position in positions]
-        if kind == "boxes":
-            placed = place_boxes(values, pack.column("origins")[samples], labels.field, pack.header.recipe)
-            columns[f"field{number}"] = _comparable([placed.boxes[i] for i in range(len(values))], kind)
-            columns["image ids"] = placed.image_ids.texts()
-        else:
-            columns[f"field{number}"] = _comparable(values, kind)
-    return columns
+        field, name, builder = labels.field, f"field{number}", BUILDERS[labels.field.kind]
+        settled = builder.settle(replace(labels, values=[labels.values[i] for i in positions]), packed)
+        index = _NewIndex(KINDS[field.kind].columns(name, settled.values))
+        before[field.name] = builder.comparable(field, pack, name, samples)
+        after[field.name] = builder.comparable(field, index, name, range(len(samples)))
+    return before, after
 
 
-def _comparable(values: Sequence[Any], kind: str) -> list[Any]:
-    """Returns the values as they are stored and hashable, with None for each that is missing."""
-    if kind == "class":
-        return [None if value == NO_LABEL else value for value in values]
-    if kind == "number":
-        return [None if value != value else value for value in values]
-    if kind == "vector":
-        return [None if np.isnan(value).all() else np.asarray(value, "f4").tobytes() for value in values]
-    if kind == "text":
-        return [value or None for value in values]
-    return [np.asarray(value, BOX if kind == "boxes" else "i8").tobytes() or None for value in values]
-
-
-def _lost_labels(
-    pack: Pack, splits: list[str], old: dict[str, list[Any]], new: dict[str, list[Any]]
-) -> list[LostLabels]:
+def _lost_labels(splits: list[str], before: _Comparable, after: _Comparable) -> list[LostLabels]:
     found = []
-    for number, field in enumerate(pack.header.fields):
-        name = f"field{number}"
-        if name in old and old[name] != new[name]:
-            rows = [
-                (s, after) for s, before, after in zip(splits, old[name], new[name], strict=True) if before is not None
-            ]
-            labelled, lost = (
-                Counter(split for split, _ in rows),
-                Counter(split for split, after in rows if after is None),
-            )
-            found += [LostLabels(field.name, split, count, labelled[split]) for split, count in lost.items()]
+    for name, (old, *_) in before.items():
+        if old != (new := after[name][0]):
+            rows = [(split, now) for split, then, now in zip(splits, old, new, strict=True) if then is not None]
+            labelled, lost = Counter(split for split, _ in rows), Counter(split for split, now in rows if now is None)
+            found += [LostLabels(name, split, count, labelled[split]) for split, count in lost.items()]
     return found

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from packer.stored import class_uses, distinct_shapes
+from packer.kinds import class_uses
+from packer.stored import distinct_shapes
+from readers.format.fields import KINDS
 from readers.format.index import Array
 from readers.format.pack import Pack
 
@@ -35,14 +37,13 @@ def describe(pack: Pack) -> dict[str, Any]:
 
 def fingerprint(pack: Pack) -> str:
     """Covers all that training sees, in order, and nothing else: not paths, file times or the cut into shards."""
-    header = asdict(pack.header)
+    header: dict[str, Any] = asdict(pack.header) | {"fields": [field.as_json() for field in pack.header.fields]}
     facts = [header[name] for name in ("splits", "fields", "statistics")]
     facts += [header["recipe"]["codec"], header["recipe"]["mode"]]
     facts += [file["checksum"] for name, file in sorted(header["index"].items()) if name.startswith("field")]
-    has_masks = pack.header.has_masks
-    facts += [header["recipe"]["ignore_index"]] * has_masks
+    facts += [value for field in pack.header.fields for value in KINDS[field.kind].settings(pack.header.recipe)]
     running = xxhash.xxh3_128(json.dumps(facts).encode())
-    for records in map(pack.column, ["records", *["masks"] * has_masks]):
+    for records in map(pack.column, pack.header.record_columns):
         for name in ("checksum", "height", "width"):
             running.update(records[name].tobytes())
     return running.hexdigest()
@@ -51,12 +52,12 @@ def fingerprint(pack: Pack) -> str:
 def _field(pack: Pack, number: int) -> dict[str, Any]:
     field, splits = pack.header.fields[number], pack.header.splits
     if not field.classes:
-        return {"name": field.name, "kind": field.kind}
+        return {"name": field.name, "kind": field.kind, **field.details}
     samples, ids = class_uses(pack, number)
     parts = np.split(ids, samples.searchsorted(np.cumsum([split.samples for split in splits])[:-1]))
     counts = np.array([np.bincount(part, minlength=len(field.classes)) for part in parts])
     return {
-        **asdict(field),
+        **field.as_json(),
         "counts": counts.sum(0).tolist(),
         "split_counts": {split.name: row for split, row in zip(splits, counts.tolist(), strict=True) if split.name},
         "unlabelled": pack.header.samples - len(np.unique(samples)),

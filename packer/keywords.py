@@ -12,6 +12,7 @@ from packer.options import PYTHON_SOURCE, MaxBad, Options
 from packer.parsing import NAMED_STATISTICS, PARSERS, flag, parse
 from packer.sources.folder import is_pack
 from readers.format.codecs import CODECS
+from readers.format.geometry import BUCKET_STEP
 from readers.format.header import read_header
 from readers.format.recipe import Recipe
 
@@ -20,6 +21,7 @@ _SHARED = {
     "label": "labels",
     "pattern": "patterns",
     "split": "split_files",
+    "pair": "pairs",
     **{name: name for name in ("root", "masks", "classes", "exclude", "group", "max_bad", "workers", "scheduler")},
 }
 _UPDATE_ONLY = ("allow_removals", "recompute_stats")
@@ -51,8 +53,8 @@ def build_options(source: Any, out: str | os.PathLike[str], keywords: Mapping[st
         fields["max_bad"] = MaxBad(0)
 
     like = read_header(given["like"]) if "like" in given else None
-    mode = read_header(fields["source"]).recipe.mode if is_pack(str(fields["source"])) else Recipe().mode
-    recipe = _recipe(given, like.recipe if like else Recipe(mode=mode))
+    own = read_header(fields["source"]).recipe if is_pack(str(fields["source"])) else Recipe()
+    recipe = _recipe(given, like.recipe if like else Recipe(mode=own.mode, ignore_index=own.ignore_index))
     mean, std = (like.statistics.mean, like.statistics.std) if like else (None, None)
     mean, std = (
         NAMED_STATISTICS[given["stats"]] if "stats" in given else (given.get("mean", mean), given.get("std", std))
@@ -110,6 +112,8 @@ def _recipe(given: Mapping[str, Any], base: Recipe) -> Recipe:
     for name in ("fit", "filter"):
         if name in chosen and not recipe.size:
             raise OptionError(f"--{name} needs --size: without it, images are not resized.")
+    if recipe.size and recipe.fit == "bucket" and (recipe.size[0] != recipe.size[1] or recipe.size[0] % BUCKET_STEP):
+        raise OptionError(f"--fit bucket takes a multiple of {BUCKET_STEP} as --size: the side of the square bucket.")
     if recipe.size and recipe.fit == "short" and recipe.size[0] != recipe.size[1]:
         raise OptionError("--fit short takes one number as --size: the length of the short side.")
     codec_options = CODECS[recipe.codec].options

@@ -10,6 +10,8 @@ from readers.format.recipe import Recipe
 
 # Stands for the source's path where the source is an object
 PYTHON_SOURCE = Path("<a Python object>")
+# The kinds of label that an option of their own adds, and not --label
+ATTACHED_KINDS = {"mask": "--masks", "pair": "--pair"}
 
 
 class LabelSpec(NamedTuple):
@@ -56,6 +58,7 @@ class Options:
     like: tuple[Field, ...] = ()  # another pack's fields
     like_palette: tuple[tuple[int, int], ...] = ()  # the palette indices in that pack's masks, with their colours
     masks: Path | None = None
+    pairs: tuple[tuple[str, Path], ...] = ()  # each one's name and folder
     mask_suffix: str | None = None
     ignore_index_given: bool = False
     mask_classes: tuple[str, ...] = ()  # from a colour table
@@ -74,6 +77,10 @@ class Options:
         """The source's columns that are asked for."""
         return tuple(name for label in self.labels for name in label.columns or [label.name])
 
+    def asks_for(self, column: str) -> bool:
+        """Whether --label names it, or else the pack of --like has it."""
+        return column in (self.label_names or [field.name for field in self.like])
+
     @property
     def is_guessing(self) -> bool:
         """Whether the user has left the source's layout to be told from its files."""
@@ -86,4 +93,4 @@ class Options:
     @property
     def left_out(self) -> list[Path]:
         """Folders that hold no items, wherever they lie."""
-        return [self.out, *filter(None, [self.masks])]
+        return [self.out, *filter(None, [self.masks]), *(folder for _, folder in self.pairs)]

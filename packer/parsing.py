@@ -11,12 +11,13 @@ from typing import Any
 from PIL import ImageColor
 
 from packer.errors import OptionError
+from packer.kinds import BUILDERS
 from packer.labels.colours import read_colours
 from packer.options import LabelSpec, MaxBad
 from packer.sources.lists import read_class_list
 from packer.sources.pattern import compile_pattern
 from readers.format.codecs import CODECS
-from readers.format.recipe import CHROMAS, FILTERS, FITS, LABEL_KINDS, MAX_SIDE, MODES
+from readers.format.recipe import CHROMAS, FILTERS, FITS, MAX_SIDE, MODES
 
 NAMED_STATISTICS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
 
@@ -128,12 +129,12 @@ def _max_bad(value: Any) -> MaxBad:
 
 
 def _labels(value: Any) -> tuple[LabelSpec, ...]:
-    kinds = {kind.replace("-", ""): kind for kind in LABEL_KINDS}
+    kinds = {kind.replace("-", ""): kind for kind, builder in BUILDERS.items() if builder.is_cell}
     labels = []
     for text in map(str, as_list(value)):
         subject, colon, kind = text.rpartition(":")
         if colon and (kind := re.sub("[-_ ]", "", kind.lower())) not in kinds:
-            raise ValueError(f"{text!r} does not end in one of the kinds {', '.join(LABEL_KINDS)}.")
+            raise ValueError(f"{text!r} does not end in one of the kinds {', '.join(kinds.values())}.")
         subject = subject if colon else text
         name, _, listed = subject.partition("=")
         columns = tuple(map(str.strip, listed.split(","))) if "," in listed or ".." in listed else ()
@@ -181,13 +182,13 @@ def _patterns(value: Any) -> tuple[str, ...]:
     return patterns
 
 
-def _split_files(value: Any) -> tuple[tuple[str, Path], ...]:
+def _named_paths(as_path: Callable[[Any], Path], form: str, value: Any) -> tuple[tuple[str, Path], ...]:
     files = []
     for text in map(str, as_list(value)):
         name, _, path = text.partition("=")
         if not (name.strip() and path):
-            raise ValueError(f"{text!r} is not NAME=FILE, such as val=lists/val.txt.")
-        files.append((name.strip(), _file(path)))
+            raise ValueError(f"{text!r} is not {form}.")
+        files.append((name.strip(), as_path(path)))
     return tuple(files)
 
 
@@ -213,7 +214,8 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "label": _labels,
     "classes": _classes,
     "pattern": _patterns,
-    "split": _split_files,
+    "split": partial(_named_paths, _file, "NAME=FILE, such as val=lists/val.txt"),
+    "pair": partial(_named_paths, _folder, "NAME=DIR, such as depth=depth/"),
     "exclude": _file,
     "val_fraction": _fraction,
     "masks": _folder,

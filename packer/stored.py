@@ -1,11 +1,7 @@
-"""A pack's samples back in ordinary terms: plain pixels, and labels by name."""
-
-from collections.abc import Iterable
-from typing import Any
+"""A pack's samples back as plain pixels."""
 
 import numpy as np
 
-from readers.format.fields import read_labels
 from readers.format.index import Array
 from readers.format.pack import Pack
 
@@ -27,25 +23,6 @@ def read_preview(pack: Pack, sample: int, side: int) -> tuple[Array, int]:
     if pixels.dtype != np.uint8:  # 16 bits are stretched to show
         pixels = (pixels * (255 / max(1, int(pixels.max())))).astype(np.uint8)
     return pixels, by
-
-
-def label_values(pack: Pack, number: int, samples: Iterable[int]) -> list[Any]:
-    """Field `number` as a manifest would give it: class names or None, lists, numbers and texts."""
-    field, values = pack.header.fields[number], read_labels(pack, number, samples)
-    if field.kind == "class":
-        return [field.classes[i] if i >= 0 else None for i in values]
-    if field.kind == "multi-label":
-        return [[field.classes[i] for i in ids.tolist()] for ids in values]
-    return [vector.tolist() for vector in values] if field.kind == "vector" else values
-
-
-def class_uses(pack: Pack, number: int) -> tuple[Array, Array]:
-    """Each use of one of field `number`'s classes: its sample, ascending, and its class id."""
-    ids = pack.column(f"field{number}")
-    if pack.header.fields[number].kind == "class":
-        return np.flatnonzero(ids >= 0), ids[ids >= 0]
-    samples = np.repeat(np.arange(pack.header.samples), np.diff(pack.column(f"field{number}-bounds")))
-    return samples, ids["label"].astype(np.int64) if pack.header.fields[number].kind == "boxes" else ids
 
 
 def distinct_shapes(table: Array) -> tuple[Array, Array, Array]:

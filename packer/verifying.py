@@ -10,7 +10,6 @@ import joblib
 import numpy as np
 
 from packer.console import Progress
-from readers.format.annotations import decode_mask
 from readers.format.errors import RESTORE, PackError
 from readers.format.files import File, RunningChecksum, checksum
 from readers.format.header import HEADER_NAME, Header
@@ -65,23 +64,23 @@ def verify(root: Path, depth: str = "full", progress: Progress = lambda done, to
 
 
 class _SamplesByShard:
-    """Each shard's records in file order, masks too; none if the index is unreadable, which has its own report."""
+    """Each shard's records in file order; none if the index is unreadable, which has its own report."""
 
     def __init__(self, pack: Pack) -> None:
         self._pack = pack
 
     @cached_property
     def _sorted(self) -> tuple[Array, Array, Array]:
-        pack = self._pack
+        pack, others = self._pack, list(self._pack.header.record_columns)[1:]
         try:
-            records = np.concatenate([pack.records, pack.column("masks")]) if pack.header.has_masks else pack.records
+            records = np.concatenate([pack.records, *map(pack.column, others)]) if others else pack.records
         except PackError:
             records = np.empty(0, RECORD)
         order = np.argsort(records["shard"], kind="stable")
         return records, order, np.searchsorted(records["shard"][order], range(len(pack.header.shards) + 1))
 
     def __call__(self, shard: int | None) -> tuple[Array, Array]:
-        """Their numbers, and the records. A mask's number is its sample's plus the number of samples."""
+        """Their numbers, and the records. The numbers count on from one column of records to the next."""
         records, order, bounds = self._sorted
         numbers = order[:0] if shard is None else order[bounds[shard] : bounds[shard + 1]]
         numbers = numbers[np.argsort(records["offset"][numbers])]
@@ -127,16 +126,17 @@ def _checksums(read: Callable[[int], bytes], records: Array) -> tuple[int, list[
 
 
 def _decode_all(pack: Pack, file: File, samples: Array, records: Array) -> Iterator[Problem]:
+    fields = list(pack.header.record_columns.values())
     values = read_shard(pack.root / file.name, records["key"].tolist())
     for value, sample, record in zip(values, samples.tolist(), records, strict=True):
         try:
             if value is None or checksum(value) != record["checksum"]:
                 raise ValueError("LMDB and the index disagree")
             data, shape = np.frombuffer(value, np.uint8), (int(record["height"]), int(record["width"]))
-            if sample < pack.header.samples:
+            if (number := fields[sample // pack.header.samples]) is None:
                 pack.codec.decode(data, shape)
             else:
-                decode_mask(data, *shape)
+                pack.decode_field(number, sample % pack.header.samples, data, shape)
         except ValueError as error:
             message = f"{pack.root / file.name} has an unusable record ({error}). {RESTORE}"
             yield Problem(file.name, message, _paths(pack, np.array([sample])))

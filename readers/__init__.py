@@ -9,16 +9,29 @@ if TYPE_CHECKING:
     from readers.format.errors import PackError
     from readers.frameworks.accelerate import prepare
     from readers.frameworks.trainer import Trainer as Trainer
+    from readers.loader.buckets import BucketSampler
     from readers.loader.loader import Loader
     from readers.pinning import pin_worker
     from readers.views import Views
     from readers.waiting import watch
 
 # Without `Trainer`, which needs transformers
-__all__ = ["LMDBDataset", "Loader", "PackError", "Views", "collate", "collate_dict", "pin_worker", "prepare", "watch"]
+__all__ = [
+    "BucketSampler",
+    "LMDBDataset",
+    "Loader",
+    "PackError",
+    "Views",
+    "collate",
+    "collate_dict",
+    "pin_worker",
+    "prepare",
+    "watch",
+]
 
 # Loaded on first use, so that build workers can import readers.format without torch.
 _HOMES = {
+    "BucketSampler": "readers.loader.buckets",
     "LMDBDataset": "readers.dataset",
     "Loader": "readers.loader.loader",
     "PackError": "readers.format.errors",

@@ -1,5 +1,6 @@
 """A detector's predictions, back in the source's own terms."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import Any
@@ -9,7 +10,8 @@ import torch
 from PIL import Image
 from torch.utils._pytree import tree_leaves
 
-from readers.format.geometry import Size
+from readers.format.fields.instances import encode_rle
+from readers.format.geometry import Geometry, Size
 from readers.format.index import Array
 from readers.format.pack import Pack
 from readers.transforms import Transform, callables_in
@@ -18,6 +20,7 @@ from readers.transforms import Transform, callables_in
 _FIRST_TRIALS = 16
 # Two levels that stay apart under colour steps, solarizing included
 _DARK, _LIGHT = 40, 160
+_SLACK = 1e-6
 
 
 def check_no_random_moves(transform: Transform | None) -> None:
@@ -103,11 +106,41 @@ def coco_rows(
             )
             + "Evaluate without resizing or cropping, on a pack of the size that you want."
         )
-    scale, shift = np.tile(geometry.scale_and_shift(), 2)
-    corners = (np.reshape(prediction["boxes"].tolist(), (-1, 4)) - shift) / scale
-    corners, image_id = corners.clip(0, np.tile(geometry.source[::-1], 2)).tolist(), pack.image_id(sample)
-    for (x1, y1, x2, y2), label, score in zip(
-        corners, prediction["labels"].tolist(), prediction["scores"].tolist(), strict=True
-    ):
-        if (category_id := pack.header.fields[number].category_ids[label]) is not None:
-            yield {"image_id": image_id, "category_id": category_id, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
+    if pack.header.source["kind"] == "pack":
+        raise ValueError(f"{pack.root} was built from another pack, so it does not know the first source's pixels.")
+    scale, shift = np.array(geometry.scale_and_shift())
+    corners = (np.reshape(prediction["boxes"].tolist(), (-1, 2, 2)) - shift) / scale
+    corners, image_id = corners.clip(0, geometry.source[::-1]).reshape(-1, 4).tolist(), pack.image_id(sample)
+    rows = zip(corners, prediction["labels"].tolist(), prediction["scores"].tolist(), strict=True)
+    for i, ((x1, y1, x2, y2), label, score) in enumerate(rows):
+        if (category_id := pack.header.fields[number].category_ids[label]) is None:
+            continue
+        row = {"image_id": image_id, "category_id": category_id, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
+        if "masks" in prediction:
+            row["segmentation"] = encode_rle(_mask_in_source(prediction["masks"][i], geometry))
+        if "keypoints" in prediction:
+            points = (np.array(prediction["keypoints"][i].tolist())[:, :2] - shift) / scale
+            row["keypoints"] = np.insert(points, 2, 1, 1).ravel().tolist()
+        yield row
+
+
+def _mask_in_source(mask: torch.Tensor, geometry: Geometry) -> Array:
+    """Takes [H, W] or [1, H, W] of probabilities, or of 0 and 1. What a crop cut off is background."""
+    if tuple(mask.shape[-2:]) != geometry.canvas:
+        raise ValueError(
+            "A predicted mask is {}x{}, but its image is {}x{}.".format(*mask.shape[-2:], *geometry.canvas)
+        )
+    content = Image.fromarray(mask.detach().reshape(geometry.canvas)[geometry.window].float().cpu().numpy())
+    (x_scale, y_scale), _ = geometry.scale_and_shift()
+    left, top, right, bottom = geometry.box
+    # The whole source pixels within the box, and where those lie in the content
+    x1, y1, x2, y2 = math.ceil(left - _SLACK), math.ceil(top - _SLACK), int(right + _SLACK), int(bottom + _SLACK)
+    box = (np.array([x1 - left, y1 - top, x2 - left, y2 - top]) * np.tile((x_scale, y_scale), 2)).clip(
+        0, content.size * 2
+    )
+    whole = np.zeros(geometry.source, np.uint8)
+    if x2 > x1 and y2 > y1:
+        whole[y1:y2, x1:x2] = (
+            np.asarray(content.resize((x2 - x1, y2 - y1), Image.Resampling.BILINEAR, tuple(box))) > 0.5
+        )
+    return whole

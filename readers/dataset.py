@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -27,8 +28,9 @@ from readers.per_object import PerObject
 from readers.read_only import READ_ONLY, LazySequence, ReadOnlyList
 from readers.spatial import check_transform, run_together, without_empty_boxes
 from readers.steps import TransformInput, split_views, steps_given_a_guess
-from readers.targets import TargetReader, stored_corners
-from readers.transform_checks import check_normalized_once
+from readers.targets.boxes import stored_corners
+from readers.targets.reader import TargetReader
+from readers.transform_checks import check_moves_are_fused, check_normalized_once
 from readers.transforms import Transform, run_steps
 
 _CALLING_THREAD = CallingThread()
@@ -39,11 +41,12 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     The image is a uint8 [C, H, W] tensor that the caller owns. With `normalize=True` it is float32, normalized with
     the pack's statistics after `transform`. From a float16 pack it is float16 and always normalized.
-    With masks or boxes, `transform` takes and returns the image and the target.
+    With masks, boxes or pairs, `transform` takes and returns the image and the target.
 
     Transforms that we know run as compiled kernels, with the same distributions. `fuse=False` calls the transform's
     own objects instead. `transform_input` is "pil", "numpy" or "tensor", and by default is told from the transform.
-    `fields` chooses the labels that make the target, among which are "index" and "path".
+    `fields` chooses the labels that make the target, among which are "index", "path", "original_size" and
+    "crop_top_left".
     """
 
     # The transform that the dataset was made with. One that is assigned later may be timm's `create_loader`'s.
@@ -128,7 +131,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         )
 
     def coco_results(self, predictions: Sequence[Any], targets: Sequence[Any]) -> list[dict[str, Any]]:
-        """A batch's `boxes`, `labels` and `scores` as COCO's result rows, in the source's own pixels and ids."""
+        """Returns a batch's predicted boxes, and any masks and keypoints, as COCO's rows in the source's own terms."""
         check_no_random_moves(self.transform)
         rows: list[dict[str, Any]] = []
         for prediction, target in zip(predictions, targets, strict=True):
@@ -198,9 +201,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             image, target = read_image(self.pack, sample), self._stored_target(sample)
             return image, self.finish_targets([target])[0] if self.is_spatial or self.target_transform else target
         samples = np.array([sample])
-        read_boxes = partial(stored_corners, self.pack, samples)
+        read_boxes, grid = partial(stored_corners, self.pack, samples), self.target_reader.grid(samples)
         execution = Execution(
-            plan=plan, keys=key_from_torch(), call=call, workers=_CALLING_THREAD, read_boxes=read_boxes
+            plan=plan, keys=key_from_torch(), call=call, workers=_CALLING_THREAD, read_boxes=read_boxes, grid=grid
         )
         if plan.first.changes_pixels or (plan.views and self.fuse):
             record, shape = self.pack.read(sample)
@@ -213,16 +216,12 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def read_targets(self, samples: Array, workers: Workers, program: Program, *, stack: bool = False) -> Any:
         """Returns a list of the targets after the program's moves. With `stack`, masks may come as one tensor."""
-        reader, numbers, shapes = self.target_reader, samples.tolist(), program.shapes
-        if not self.is_spatial:
-            return reader.stored(numbers)
-        if stack and reader.is_one_mask and not self.target_transform and (shapes == shapes[0]).all():
-            return reader.stacked_masks(numbers, program.moves, shapes[0].tolist(), workers)
-        return reader.spatial(numbers, program.moves, shapes, workers)
+        is_final, stack = self.is_spatial and self.plan().is_fused, stack and not self.target_transform
+        return self.target_reader.moved(samples, program, workers, is_final=is_final, stack=stack)
 
     def run(self, steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
         if self.is_spatial:
-            return run_together(steps, image, target, self._per_object, self._guessed)
+            return run_together(steps, image, target, self.target_reader, self._per_object, self._guessed)
         return run_steps(steps, image, self._guessed), target
 
     def finish_targets(self, targets: Any) -> Any:
@@ -233,7 +232,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     def _make_plan(self) -> Plan:
         header = self.pack.header
         if self.is_spatial:
-            check_transform(self.transform)
+            check_transform(self.transform, self.target_reader)
         was_assigned = self.transform is not self._given_transform
         if self.normalize or self.stored_normalized:
             check_normalized_once(self.transform, stored_normalized=self.stored_normalized, was_assigned=was_assigned)
@@ -250,15 +249,15 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             dtype=self.stored_dtype,
             channels=header.recipe.channels,
             targets=Targets.STORED if self.is_spatial else Targets.NONE,
-            has_boxes="boxes" in self.target_reader.kinds,
-            has_masks="mask" in self.target_reader.kinds,
+            traits=self.target_reader.traits,
         )
-        return Plan(steps, state, fuse=self.fuse, views=views)
+        plan = Plan(steps, state, fuse=self.fuse, views=views)
+        if "crop_top_left" in self.target_reader.names and "crop_top_left" not in self.fields:
+            check_moves_are_fused([*steps[plan.first.end :], *chain.from_iterable(views)])
+        return plan
 
     def _stored_target(self, sample: int) -> Any:
-        if not self.is_spatial:
-            return self.target_reader.stored([sample])[0]
-        return self.target_reader.spatial([sample], (), self.pack.shapes(np.array([sample])), _CALLING_THREAD)[0]
+        return self.target_reader.stored([sample])[0]
 
     def _path_and_target(self, sample: int) -> tuple[str, Any]:
         return self.pack.path(sample), self._stored_target(sample)
@@ -273,7 +272,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     @cached_property
     def _per_object(self) -> PerObject:
-        return PerObject(set(self.target_reader.names) - {"boxes"}, self._other_targets)
+        return PerObject(self.target_reader.per_image_names, self._other_targets)
 
     def _other_targets(self, boxes: int) -> Iterator[Any]:
         """Yields a target after each step of the transform, for a sample that has another number of boxes."""
@@ -287,10 +286,10 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             return
         sample = first + int(others[0])
         image, target = read_image(self.pack, sample), self._stored_target(sample)
-        by_name_alone = PerObject(set(self.target_reader.names) - {"boxes"}, lambda boxes: ())
+        by_name_alone = PerObject(self.target_reader.per_image_names, lambda boxes: ())
         for step in self.plan().steps:
             if type(step) is not v2.SanitizeBoundingBoxes:  # which might leave it the same number after all
-                image, target = run_together([step], image, target, by_name_alone)
+                image, target = run_together([step], image, target, self.target_reader, by_name_alone)
                 yield target
 
     def _sample(self, index: SupportsIndex) -> int:

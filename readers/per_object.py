@@ -16,7 +16,7 @@ Keys = tuple[Any, ...]
 
 # The names that packs, torchvision's references and DETR use
 _PER_OBJECT_NAMES = frozenset({"boxes", "labels", "iscrowd", "difficult", "masks", "keypoints", "visibility", "area"})
-_PER_IMAGE_NAMES = frozenset({"image_id", "mask", "size", "orig_size"})
+_PER_IMAGE_NAMES = frozenset({"image_id", "mask", "size", "orig_size", "mirror_probe"})
 
 
 class PerObject:

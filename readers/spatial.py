@@ -1,4 +1,4 @@
-"""Targets that lie on the pixels: masks and boxes. They go through the transform together with their image."""
+"""Targets that lie on the pixels go through the transform together with their image."""
 
 import copy
 from collections.abc import Container, Sequence
@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from readers.adapters.albumentations import AlbumentationsStep
 from readers.adapters.image_processors import image_processor_of
 from readers.per_object import PerObject
+from readers.targets.reader import TargetReader
 from readers.transforms import FROM_PIL, OwnStep, Transform, call_on_guess, callables_in, is_v1, run_step
 from readers.views import Views
 
@@ -22,39 +23,49 @@ _CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 _IMAGE_ALONE = (OwnStep, *FROM_PIL, v1.Normalize, v1.ConvertImageDtype)
 
 
-def check_transform(transform: Transform | None) -> None:
+def check_transform(transform: Transform | None, reader: TargetReader) -> None:
     """A v1 transform moves the image alone, which would leave the labels behind."""
     for part in callables_in(transform):
+        reader.check(part)
         if isinstance(part, Views):
-            raise ValueError("Views cannot be used with masks or boxes, since a sample has one target for all views.")
+            raise ValueError(
+                "Views cannot be used with masks, boxes or pairs, since a sample has one target for all views."
+            )
         if image_processor_of(part) is not None:
             raise ValueError(
-                f"This pack has masks or boxes, which {type(part).__name__} would leave behind. Resize with "
+                f"This pack has masks, boxes or pairs, which {type(part).__name__} would leave behind. Resize with "
                 "torchvision.transforms.v2, and Normalize with the processor's image_mean and image_std."
             )
         if is_v1(part) and not isinstance(part, (v1.Compose, *_IMAGE_ALONE)):
             raise ValueError(
-                f"This pack has masks or boxes, which the v1 transform {type(part).__name__} would leave behind. "
-                "Take it from torchvision.transforms.v2."
+                f"This pack has masks, boxes or pairs, which the v1 transform {type(part).__name__} would leave "
+                "behind. Take it from torchvision.transforms.v2."
             )
 
 
 def run_together(
-    steps: Sequence[Transform], image: Any, target: Any, per_object: PerObject, guessed: Container[int] = ()
+    steps: Sequence[Transform],
+    image: Any,
+    target: Any,
+    reader: TargetReader,
+    per_object: PerObject,
+    guessed: Container[int] = (),
 ) -> tuple[Any, Any]:
     """Runs each step on the image and its target, and returns both. `guessed` is as for `run_steps`."""
 
     def on_both(image: Any) -> Any:
         nonlocal target
         marked = image.as_subclass(tv_tensors.Image) if isinstance(image, torch.Tensor) else image
-        call = _with_our_sanitizing(step, per_object)
+        call = _adapted(step, reader, per_object)
         try:
             result = call_on_guess(call, marked, target) if id(step) in guessed else call(marked, target)
         except TypeError as error:
-            error.add_note("This pack has masks or boxes, so each step of the transform is given (image, target).")
+            error.add_note(
+                "This pack has masks, boxes or pairs, so each step of the transform is given (image, target)."
+            )
             raise
         if not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError(f"This pack has masks or boxes, so {step!r} must return (image, target).")
+            raise TypeError(f"This pack has masks, boxes or pairs, so {step!r} must return (image, target).")
         image, target = result
         if isinstance(step, AlbumentationsStep):
             target = without_empty_boxes(target, per_object)
@@ -62,6 +73,7 @@ def run_together(
 
     for step in steps:
         image = run_step(step, step if isinstance(step, _IMAGE_ALONE) else on_both, image)
+        target = reader.after(step, target)
     return image, target
 
 
@@ -77,15 +89,18 @@ def without_empty_boxes(target: Any, per_object: PerObject) -> Any:
     return per_object.select(target, (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1]))
 
 
-def _with_our_sanitizing(step: Any, per_object: PerObject) -> Transform:
-    """Returns `step` with `_sanitize` in place of each `SanitizeBoundingBoxes`, also inside v2's containers."""
+def _adapted(step: Any, reader: TargetReader, per_object: PerObject) -> Transform:
+    """Returns what to call for `step`, so that all of the target follows it, also inside v2's containers."""
     if type(step) is v2.SanitizeBoundingBoxes:
         return partial(_sanitize, step, per_object)
-    if type(step) in _CONTAINERS:
-        parts = [_with_our_sanitizing(part, per_object) for part in step.transforms]
-        if parts != list(step.transforms):
-            step = copy.copy(step)
-            vars(step)["transforms"] = parts  # a Module refuses a list in place of a ModuleList
+    if type(step) in (v2.ToPureTensor, v2.ConvertBoundingBoxFormat):  # after which an empty box cannot be told
+        return lambda image, target: step(image, without_empty_boxes(target, per_object))
+    if type(step) not in _CONTAINERS:
+        return reader.adapted(step)
+    parts = [_adapted(part, reader, per_object) for part in step.transforms]
+    if parts != list(step.transforms):
+        step = copy.copy(step)
+        vars(step)["transforms"] = parts  # a Module refuses a list in place of a ModuleList
     return step
 
 

@@ -1,7 +1,8 @@
 """Refuses transforms that would normalize twice, or read normalized pixels as plain ones."""
 
 import inspect
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -79,3 +80,17 @@ def _processors_called_by(part: Any) -> Iterator[Any]:
     else:
         return
     yield from (value for value in held if image_processor_of(value) is not None)
+
+
+def check_moves_are_fused(called: Sequence[Transform]) -> None:
+    """Takes the steps whose crops and flips the field "crop_top_left" would not learn of."""
+    for part in callables_in(list(called)):
+        name = type(part).__name__
+        is_torchvisions = type(part).__module__.startswith("torchvision")
+        if is_albumentations(part) or (
+            is_torchvisions and re.search("Crop|Flip|Resize|Pad|Jitter$(?<!ColorJitter)", name)
+        ):
+            raise ValueError(
+                f"The field 'crop_top_left' follows only the fused steps at the start of the transform, and {name} is "
+                "not one. Put it before your own steps, and leave out fuse=False."
+            )

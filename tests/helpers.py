@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from packer.cli import main
-from packer.stored import label_values
+from packer.kinds import BUILDERS, label_values
 from readers.format.pack import Pack
 
 
@@ -157,7 +157,9 @@ def labels_in(pack):
     """Each sample's split and labels, by its path. Classes go by name, and one label stands alone."""
     opened = Pack(pack)
     samples = range(opened.header.samples)
-    columns = [label_values(opened, i, samples) for i, field in enumerate(opened.header.fields) if field.kind != "mask"]
+    columns = [
+        label_values(opened, i, samples) for i, field in enumerate(opened.header.fields) if BUILDERS[field.kind].is_cell
+    ]
     return {opened.path(i): (split, *(own[i] for own in columns)) for i, split in enumerate(opened.split_names())}
 
 

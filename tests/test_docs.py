@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import build, examples, run
+from helpers import build, examples, fill, run
 from painting import coco, paint, voc, yolo
+from test_instances import scene
 
 from packer.cli import main
 
@@ -33,11 +34,15 @@ def home(source, tmp_path, monkeypatch):
     yolo(tmp_path / "labels/a.txt", painted[2])
     Path("data.yaml").write_text("train: images\nnames: [red, green]\n")
     voc(tmp_path / "voc/Annotations/a.xml", paint(tmp_path / "voc", "a.png")[2])
+    scene(tmp_path / "objects").rename("objects/instances_train.json")
+    shutil.copy("objects/instances_train.json", "objects/person_keypoints_train.json")
+    fill(tmp_path, ["HR/1.png", "LR/1.png"])
     build("raw", "out.lmdb", "--size", 32)
 
 
 @pytest.mark.parametrize("page", [page for page, commands in COMMANDS.items() if commands])
-def test_its_commands_run(home, page):
+def test_its_commands_run(home, page, monkeypatch):
+    monkeypatch.chdir("objects" if "keypoints" in page else ".")
     for command in COMMANDS[page]:
         words = shlex.split(command, comments=True)[1:]
         if words[0] == "build" and "--dry-run" not in words:

@@ -93,5 +93,5 @@ def test_samples_and_shapes_are_imagefolders_and_read_only(lossless):
 
 def test_collate_dict_gives_a_models_arguments(packs):
     for fields, names in ((None, {"labels"}), (["label", "index"], {"labels", "index"}), ([], set())):
-        dataset = LMDBDataset(packs["raw"], fields=fields)
+        dataset = LMDBDataset(packs["raw"], fields=fields, normalize=True)
         assert collate_dict([dataset[0], dataset[9]]).keys() == {"pixel_values", *names}

@@ -18,7 +18,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import readers
-from packer.report.overlays import class_colour
+from packer.kinds.drawing import class_colour
 from readers import LMDBDataset, Loader
 
 FILL = {tv_tensors.Image: 0, tv_tensors.Mask: 255}

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from readers import LMDBDataset, PackError
-from readers.format.annotations import decode_mask, encode_mask
+from readers.format.fields.mask import decode_mask, encode_mask
 from readers.format.header import Header, read_header
 from readers.format.index import Ragged
 from readers.format.shard import read_shard, write_shard

@@ -17,6 +17,8 @@ FINGERPRINTS = {
     "labels": "6185996470b603b7208100296a1365f5",
     "spatial": "dbb6ca53262ceecf781120fa9755513d",
     "unturned": "7d10cdc1cd32c9dc96f560c2e2267add",
+    "richer": "1ee64c6f9b588414afe323ffc96a236a",
+    "bucket": "5a5c442f20f45a67a539cb2420189435",
 }
 
 
@@ -66,3 +68,22 @@ def test_version_2_ignores_exif():
     dataset = LMDBDataset(GOLDEN / "unturned")
     assert hwc(dataset[0][0]).tolist() == [[[255, 0, 0], [0, 0, 255]]]
     assert dataset.pack.header.recipe.ignore_exif and result_of("info", dataset.root)["format_version"] == 2
+
+
+def test_version_2_has_instances_keypoints_and_pairs():
+    """Built with `--codec raw` from a red image of 4 x 8 with two objects, a blue one of 2 x 4, and 16-bit depth."""
+    target = LMDBDataset(GOLDEN / "richer")[0][1]
+    masks = np.zeros((2, 4, 8))
+    masks[0, :2, :4] = masks[1, :, 2:6] = 1
+    assert np.array_equal(target["masks"], masks)
+    assert target["keypoints"].tolist() == [[[1, 1], [0, 0]], [[3, 2], [5, 3]]]
+    assert target["visibility"].tolist() == [[2, 0], [1, 2]]
+    assert hwc(target["low"]).tolist() == [[[0, 0, 255]] * 4] * 2
+    assert target["depth"].ravel().tolist() == list(range(0, 64_000, 2000))
+
+
+def test_version_2_has_buckets():
+    """Built with `--size 128 --fit bucket` from an image of 20 x 90."""
+    image, target = LMDBDataset(GOLDEN / "bucket", fields=["original_size", "crop_top_left"])[0]
+    assert image.shape == (3, 64, 256)
+    assert (target["original_size"].tolist(), target["crop_top_left"].tolist()) == ([20, 90], [0, 16])

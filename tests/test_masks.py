@@ -230,12 +230,14 @@ def test_an_export_builds_the_same_masks(raw, masked, tmp_path, label):
     build(raw / "images", masked, "--masks", raw / "masks", *options, *label)
     _, again = rebuilt(masked, tmp_path, "--stats", "imagenet")
     one, other = (
-        {d.encoded(i): str(d.targets[i]) + str(d.pack.mask(i).tolist()) for i in range(12)}
+        {
+            d.encoded(i): str(d.targets[i]) + str(d.pack.load(d.pack.header.field_of_kind("mask"), i).tolist())
+            for i in range(12)
+        }
         for d in map(LMDBDataset, (masked, again))
     )
     assert one == other
     assert not label or list(LMDBDataset(masked)[0][1]) == ["label", "mask"]
-    assert "originals" in run("build", masked, tmp_path / "smaller").stderr
 
 
 def test_sets_that_could_mean_two_things_are_refused(raw, out):

@@ -59,11 +59,11 @@ def simulated(monkeypatch):
         decoding.discard(stream)
         return [image.contiguous() for image in decode_jpeg(records)]
 
-    def open_as_on_a_gpu(self, parts):
-        self._cuda = self._cuda or cuda.Cuda(self._device, self._threads)
-        open_parts(self, parts)
+    def start_as_on_a_gpu(self, dataset, batches, workers, share):
+        start(self, dataset, batches, workers, share)
+        self._cuda = cuda.Cuda(workers.device, workers.thread_count)
 
-    pool, open_parts, buffers = [Stream() for _ in range(POOL_SIZE)], pipeline.Pipeline._open, pipeline.Buffers
+    pool, start, buffers = [Stream() for _ in range(POOL_SIZE)], pipeline.Pipeline.__init__, pipeline.Buffers
     monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority: pool[next(numbers) % POOL_SIZE])
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "stream", use_stream)
@@ -75,7 +75,7 @@ def simulated(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: notes.recorded.append((tensor, stream)))
     monkeypatch.setattr(cuda, "decode_on_device", nvjpeg)
     monkeypatch.setattr(cuda, "_decoders", {}, raising=False)
-    monkeypatch.setattr(pipeline.Pipeline, "_open", open_as_on_a_gpu)
+    monkeypatch.setattr(pipeline.Pipeline, "__init__", start_as_on_a_gpu)
     monkeypatch.setattr(pipeline, "Buffers", lambda pinned: buffers(pinned=False))
     monkeypatch.setattr(on_device, "uses_batch_kernels", lambda device: True)
     return notes

@@ -85,7 +85,9 @@ def samples(root):
     pack = Pack(root)
     classes, found = pack.header.classes, []
     for i, split in enumerate(pack.split_names()):
-        label = pack.mask(i).tobytes() if pack.header.has_masks else [*classes, "no label"][pack.column("field0")[i]]
+        label = (
+            pack.load(0, i).tobytes() if pack.header.is_spatial else [*classes, "no label"][pack.column("field0")[i]]
+        )
         found.append(((pack.path(i), pack.read(i)[0].tobytes(), label), split))
     return found
 

@@ -13,14 +13,14 @@ from packer.audit.search import group_close
 from packer.audit.sketches import SKETCH, look_alike, sketch
 from packer.console import Progress
 from packer.errors import BuildError
-from packer.stored import distinct_shapes, label_values
+from packer.kinds import BUILDERS, label_values
+from packer.stored import distinct_shapes
 from readers.format.geometry import plan_geometry
 from readers.format.index import Array
 from readers.format.pack import Pack
 
 HEAVY_ENLARGEMENT = 2
 _TASK_SAMPLES, _TASK_PIXELS = 2048, 1 << 27
-_COMPARED_KINDS = ("class", "multi-label", "number", "vector")
 
 
 class Samples:
@@ -48,9 +48,9 @@ class Samples:
         return {
             field.name: value
             for n, field in enumerate(pack.header.fields)
-            if field.kind in _COMPARED_KINDS
+            if BUILDERS[field.kind].is_of_the_picture
             for value in label_values(pack, n, [sample])
-            if value not in (None, []) and not (field.kind in ("number", "vector") and np.isnan(value).any())
+            if value not in (None, []) and np.array_equal(value, value)  # which NaN is not
         }
 
 

@@ -22,7 +22,6 @@ from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums
 from packer.sources.source import Item, close_kept
-from readers.format.annotations import encode_mask
 from readers.format.codecs import CODECS, make_codec
 from readers.format.index import ORIGIN, RECORD
 from readers.format.recipe import Recipe, Statistics
@@ -72,7 +71,7 @@ class _Tally:
     def add(self, sample: Sample) -> None:
         codec, started = self._codec, time.perf_counter()
         record = sample.record(codec) if codec.takes_jpeg_files else codec.encode(sample.pixels())
-        records = [record] if sample.mask is None else [record, encode_mask(sample.mask.ids)]
+        records = [record, *(prepared.record for prepared in sample.prepared)]
         self.seconds += time.perf_counter() - started
         if self.size_bytes < _TRIAL_SHARD_BYTES:
             self._records += records
@@ -174,7 +173,7 @@ def _try(
             files = read_item(listing.source.read, item)
             if listing.source.sequential:  # skipping to an item costs what the build spends on all in between
                 started = time.perf_counter()
-            sample = prepare_item(files, recipe)
+            sample = prepare_item(files, recipe, list(listing.preparers.values()))
         except BadFile as reason:
             bad.append({"path": item.path, "reason": str(reason)})
             continue

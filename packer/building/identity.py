@@ -7,6 +7,7 @@ out of one archive do. All other items are read, and identified by their content
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat, zip_longest
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def read_contents(listing: Listing, work: Work, contents: Array, wanted: Array) 
 
 
 def shares_stamp(items: Sequence[Item]) -> Array:
-    """Returns a bool for each item: whether its image or mask has no stamp, or the size and stamp of another's."""
+    """Returns a bool for each item: whether one of its files has no stamp, or the size and stamp of another's."""
     return np.any([_lack_stamps(items), *(np.bincount(twins)[twins] > 1 for twins in _twins(items))], axis=0)
 
 
@@ -91,24 +92,25 @@ def _lack_stamps(items: Sequence[Item]) -> Array:
 
 
 def mark_ambiguous(items: Sequence[Item], contents: Array) -> None:
-    """Sets `ambiguous` for the items whose image or mask has the size and stamp of a different file."""
+    """Sets `ambiguous` for the items of which a file has the size and stamp of a different file."""
     contents["ambiguous"] = 0
-    for twins, name in zip(_twins(items), ("image", "annotation"), strict=False):
+    for twins, name in zip(_twins(items), chain(["image"], repeat("annotation")), strict=False):
         contents["ambiguous"] |= _differ_within(twins, contents[name])
 
 
 def _twins(items: Sequence[Item]) -> Iterator[Array]:
-    """Numbers the images, and then any masks, so that files of one size and stamp get one number."""
+    """Numbers the images, and then each field's files, so that files of one size and stamp get one number."""
 
     def column(values: Iterator[int]) -> Array:
         return np.fromiter(values, np.int64, len(items))
 
     stamps = column(item.annotation.image_stamp if item.annotation else item.stamp for item in items)
     yield _number_pairs(column(item.size_bytes for item in items), stamps)
-    if any(item.annotation and item.annotation.mask for item in items):
-        annotations = [item.annotation for item in items]
-        sizes = column(a.mask[1] if a and a.mask else -1 - i for i, a in enumerate(annotations))
-        yield _number_pairs(sizes, column(a.mask_stamp if a else 0 for a in annotations))
+    if not any(item.annotation for item in items):
+        return
+    for parts in zip_longest(*(item.annotation.parts if item.annotation else () for item in items)):
+        sizes = column(part.size_bytes if part and part.path else -1 - i for i, part in enumerate(parts))
+        yield _number_pairs(sizes, column(part.stamp if part and part.path else 0 for part in parts))
 
 
 def _number_pairs(sizes: Array, stamps: Array) -> Array:
@@ -138,8 +140,8 @@ def _contents_from_records(pack: Pack, keys: Sequence[Key]) -> Array:
     of_samples = contents[: pack.header.samples]
     of_samples["image"] = pack.records["checksum"]
     of_samples["annotation"] = origins["height"].astype(np.uint64) << np.uint64(32) | origins["width"]
-    if pack.header.has_masks:
-        of_samples["annotation"] ^= pack.column("masks")["checksum"]
+    for name in pack.header.record_columns.keys() - {"records"}:
+        of_samples["annotation"] ^= pack.column(name)["checksum"]
     twins = _number_pairs(*np.array([key[1:] for key in keys], np.int64).T)
     contents["ambiguous"] = _differ_within(twins, contents["image"] ^ contents["annotation"])
     return contents

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 
 import numpy as np
 
+from packer.building.choose import choose_labels
+from packer.building.stable_ids import keep_ids
 from packer.console import Stages
 from packer.errors import BuildError
-from packer.labels.choose import Labels, choose_labels
-from packer.labels.stable_ids import keep_ids
+from packer.kinds import BUILDERS
+from packer.labels.labels import Labels
 from packer.options import Options
+from packer.preparation.item import Prepare
 from packer.sources.detect import open_source
 from packer.sources.source import Item, Missing, Source, close_kept
 from packer.sources.splits import is_training, is_validation
+from readers.format.fields import KINDS
 from readers.format.header import Header
 from readers.format.index import Array
-from readers.format.recipe import SPATIAL_KINDS, Recipe
+from readers.format.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +63,13 @@ class Listing:
 
     @property
     def is_spatial(self) -> bool:
-        return any(labels.field.kind in SPATIAL_KINDS for labels in self.labels)
+        return any(KINDS[labels.field.kind].is_spatial for labels in self.labels)
+
+    @property
+    def preparers(self) -> dict[str, Prepare]:
+        """What makes each field's records, by its name, in the order of an item's parts."""
+        fields = [labels.field for labels in self.labels if KINDS[labels.field.kind].has_record]
+        return {field.name: partial(BUILDERS[field.kind].prepare, field) for field in fields}
 
     def recipe_for(self, options: Options) -> Recipe:
         """With masks or boxes, nothing labelled is cut off unless the user asks for it."""
@@ -75,13 +85,19 @@ def list_source(options: Options, stages: Stages) -> Source:
 
 
 def label_source(source: Source, options: Options, earlier: Header | None = None) -> Listing:
-    """With an `earlier` pack, the classes keep the ids that they have there."""
-    if source.late_columns:
-        return _checked(Listing(source=source, items=source.items, labels=[], notes=source.notes), options)
+    """With an `earlier` pack, the classes keep the ids that they have there. Labels that come late are left out."""
     labels, notes = choose_labels(source, options)
     if earlier:
         labels = keep_ids(labels, earlier)
-    return _checked(Listing(source=source, items=source.items, labels=labels, notes=source.notes + notes), options)
+    items = source.items
+    for own in labels:
+        if KINDS[own.field.kind].has_record:
+            parts = map(BUILDERS[own.field.kind].part, own.values)
+            items = [
+                item.annotated(None, part.problem, part) if part else item
+                for item, part in zip(items, parts, strict=True)
+            ]
+    return _checked(Listing(source=source, items=items, labels=labels, notes=source.notes + notes), options)
 
 
 def _checked(listing: Listing, options: Options) -> Listing:

@@ -7,7 +7,7 @@ from typing import Any
 from packer.labels import values as cells
 from packer.options import PYTHON_SOURCE, LabelSpec, MaxBad, Options
 from packer.sources.source import Source
-from readers.format.fields import Field, read_labels
+from readers.format.fields import Field
 from readers.format.header import Header
 from readers.format.pack import Pack
 from readers.format.recipe import Recipe
@@ -23,10 +23,11 @@ def remembered(options: Options) -> dict[str, Any]:
         **{name: (path := getattr(options, name)) and str(path.resolve()) for name in _PATHS},
         **{name: getattr(options, name) for name in _PLAIN_OPTIONS},
         "split_files": [(name, str(path.resolve())) for name, path in options.split_files],
+        "pairs": [(name, str(path.resolve())) for name, path in options.pairs],
         "max_bad": options.max_bad and asdict(options.max_bad),
         "label_options": {
             "columns": list(map(tuple, options.labels)),
-            "like": list(map(asdict, options.like)),
+            "like": [field.as_json() for field in options.like],
             **{name: getattr(options, name) for name in _PLAIN_LABEL_OPTIONS},
         },
     }
@@ -50,6 +51,7 @@ def recall(header: Header, root: Path) -> Options:
         mean=header.statistics.mean,
         std=header.statistics.std,
         split_files=tuple((name, Path(path)) for name, path in known.get("split_files", ())),
+        pairs=tuple((name, Path(path)) for name, path in known.get("pairs", ())),
         max_bad=MaxBad(**known["max_bad"]) if known.get("max_bad") else None,
         **given,
     )
@@ -59,19 +61,18 @@ def recover_options(options: Options, pack: Pack, source: Source) -> Options:
     """For a header without `label_options`: adds those that the pack's own labels show to have been given."""
     if "label_options" in pack.header.source:
         return options
-    if pack.header.has_masks and _ignores_white_alone(pack):
+    if (number := pack.header.field_of_kind("mask")) is not None and _ignores_white_alone(pack, number):
         options = replace(options, ignore_index_given=True)
     return _recover_classes(options, pack.header, source)
 
 
-def _ignores_white_alone(pack: Pack) -> bool:
+def _ignores_white_alone(pack: Pack, number: int) -> bool:
     """Whether a mask of only 0 and 255 is packed among masks of class ids."""
-    number = len(pack.header.fields) - 1
     if pack.header.fields[number].binary:
         return False
-    class_ids = read_labels(pack, number, range(pack.header.samples))
+    class_ids = pack.labels(number, range(pack.header.samples))
     plain = (sample for sample, ids in enumerate(class_ids) if not ids.any())
-    return any((pack.mask(sample)[pack.geometry(sample).window] == 255).any() for sample in plain)
+    return any((pack.load(number, sample)[pack.geometry(sample).window] == 255).any() for sample in plain)
 
 
 def _recover_classes(options: Options, header: Header, source: Source) -> Options:
@@ -96,5 +97,5 @@ def _options_from_fields(header: Header) -> dict[str, Any]:
     return {
         "labels": labels or (LabelSpec("none"),),
         "ignore_index_given": header.recipe.ignore_index != Recipe().ignore_index,
-        "mask_classes": header.fields[-1].classes if header.recipe.mask_colours else (),
+        "mask_classes": next((f.classes for f in header.fields if f.kind == "mask" and header.recipe.mask_colours), ()),
     }

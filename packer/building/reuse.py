@@ -10,6 +10,8 @@ from packer.building.columns import ReusedSamples
 from packer.building.identity import NO_MATCH, Matches
 from packer.building.listing import Listing
 from packer.building.plan import cut_into_runs, rough_seconds, shard_seconds
+from packer.building.task import IMAGE
+from readers.format.fields import KINDS
 from readers.format.files import File
 from readers.format.header import UNFINISHED_NAME
 from readers.format.index import Array
@@ -31,14 +33,14 @@ def reuse_records(pack: Pack, listing: Listing, matches: Matches, damaged: set[i
     """Samples in `damaged` shards are prepared again. The caller is the pack's sole writer."""
     header = pack.header
     next_number = 1 + max(int(shard.name.split("-")[1]) for shard in header.shards)
-    if header.has_masks and "mask-values" not in header.index:  # so only their files can tell if the masks agree
+    kinds = {field.name: (number, KINDS[field.kind]) for number, field in enumerate(header.fields)}
+    facts_columns = {name: kind.facts_column(number) for name, (number, kind) in kinds.items() if kind.facts_dtype}
+    if not header.index.keys() >= set(facts_columns.values()):  # so only the source's files can tell the facts
         return Reuse(ReusedSamples(bad=matches.still_bad, next_shard_number=next_number), 0)
     positions = np.flatnonzero(matches.same_sample != NO_MATCH)
     positions = positions[~np.isin(pack.records["shard"][matches.same_sample[positions]], list(damaged))]
     samples = matches.same_sample[positions]
-    columns: dict[str, Array] = {
-        name: pack.column(name)[samples] for name in ("records", "masks") if name in header.index
-    }
+    columns: dict[str, Array] = {name: pack.column(name)[samples] for name in header.record_columns}
     shard_of = columns["records"]["shard"].copy()
 
     costs = rough_seconds(listing.items, header.recipe)
@@ -64,10 +66,17 @@ def reuse_records(pack: Pack, listing: Listing, matches: Matches, damaged: set[i
     only_adds = len(np.unique(samples)) == header.samples
     reused = ReusedSamples(
         positions=positions.tolist(),
-        records=columns["records"],
+        records={
+            IMAGE if n is None else header.fields[n].name: columns[name] for name, n in header.record_columns.items()
+        },
+        facts={
+            name: [pack.ragged(facts_columns[name])[sample].tolist() for sample in samples]
+            if kind.facts_dtype
+            else [()] * len(samples)
+            for name, (_, kind) in kinds.items()
+            if kind.has_record
+        },
         origins=pack.column("origins")[samples],
-        masks=columns.get("masks", columns["records"][:0]),
-        mask_values=[pack.ragged("mask-values")[sample].tolist() for sample in samples] if header.has_masks else [],
         shards=tuple(shards),
         bad=matches.still_bad,
         next_shard_number=next_number,

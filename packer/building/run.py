@@ -40,11 +40,18 @@ def build(options: Options, stages: Stages) -> Summary:
     listing = label_source(source, options)
     with output.sole_writer(out), start_workers(options.workers, options.scheduler) as workers:
         output.check_output(out, options.source, overwrite=options.overwrite)  # another build may just have finished
-        work = Work(workers=workers, out=out, source=source, recipe=listing.recipe_for(options), stages=stages)
+        work = Work(
+            workers=workers,
+            out=out,
+            source=source,
+            recipe=listing.recipe_for(options),
+            stages=stages,
+            preparers=listing.preparers,
+        )
         contents = np.zeros(len(listing.items), CONTENT)
         if options.val_fraction:
             if source.late_columns:
-                listing = label_source(work.read_labels(contents), options)
+                listing = label_source(work.read_labels(listing.items, contents), options)
             earlier = _earlier_split(out, options.val_fraction, listing, work, contents)
             listing = hold_out(listing, options, work, contents, earlier)
             del earlier  # whose files are about to be removed
@@ -71,6 +78,8 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     if listing.source.late_columns:
         cells = {to_read[i]: own for run, receipt in written for i, own in zip(run, receipt.cells, strict=False)}
         listing = label_source(listing.source.with_labels(list(map(cells.get, range(len(listing.items))))), options)
+        if listing.preparers.keys() != work.preparers.keys():
+            raise BuildError("A label with records cannot come from a dataset's __getitem__. Pass a list of samples.")
 
     bad = dict(reused.bad)
     for run, receipt in written:
@@ -94,7 +103,7 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     header = Header(
         recipe=recipe,
         statistics=statistics or _statistics((r.sums for r in training or receipts), options),
-        source={"kind": listing.source.kind, **remembered(options), "mask_palette": index.mask_palette},
+        source={"kind": listing.source.kind, **remembered(options), "mask_palette": [], **index.source},
         splits=index.splits,
         fields=tuple(index.fields),
         skipped_count=len(bad),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from packer.building.task import Receipt
+from packer.building.task import IMAGE, Receipt
 from readers.format.header import Header
 from readers.format.index import Change
 from readers.format.pack import Pack
@@ -32,8 +32,8 @@ def summarize(out: Path, pack: Pack, receipts: Sequence[Receipt], notes: list[st
     records, origins = pack.records, pack.column("origins")
     has_change = {change: (origins["changes"] & change.value) > 0 for change in Change}
     ambiguous = np.flatnonzero(has_change.pop(Change.AMBIGUOUS_ORIENTATION)).tolist()
-    prepared = sum(len(receipt.rows) for receipt in receipts)
-    if resumed := sum(len(receipt.rows) for receipt in receipts if receipt.reused):
+    prepared = sum(len(receipt.rows[IMAGE]) for receipt in receipts)
+    if resumed := sum(len(receipt.rows[IMAGE]) for receipt in receipts if receipt.reused):
         notes = [*notes, f"Resumed: {resumed:,} samples were done already."]
     return Summary(
         out=out,

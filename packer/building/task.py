@@ -5,7 +5,10 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from operator import xor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -13,12 +16,11 @@ import xxhash
 from packer.building.guard import HANG_SECONDS, Guard
 from packer.building.output import move_into_place
 from packer.errors import BadFile, BuildError, Unsupported
-from packer.preparation.item import ItemFiles, prepare_item, read_item
+from packer.preparation.item import ItemFiles, Prepare, prepare_item, read_item
 from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums, Sums
 from packer.sources.source import Cells, Item, Read
-from readers.format.annotations import encode_mask
 from readers.format.codecs import make_codec
 from readers.format.files import File, checksum
 from readers.format.header import UNFINISHED_NAME, VERSION
@@ -28,9 +30,9 @@ from readers.format.shard import write_shard
 
 ROW = np.dtype(
     [(name, RECORD[name]) for name in ("offset", "length", "checksum", "height", "width")]
-    + [("source_height", "<u4"), ("source_width", "<u4"), ("changes", "<u2")]
+    + [("source_height", "<u4"), ("source_width", "<u4"), ("changes", "<u2"), ("key", "<u4")]
 )
-_TABLES = {"rows": ROW, "mask_rows": ROW, "contents": CONTENT}
+IMAGE = ""  # stands for the image where records go by their field's name
 _UNREADABLE = (0, 0, 0)
 
 
@@ -42,6 +44,7 @@ class Task:
     items: list[Item]
     recipe: Recipe
     statistics: Statistics | None  # for a codec that normalizes
+    preparers: dict[str, Prepare]  # for the fields with records
     shared_stamps: tuple[int, ...] = ()  # the positions of items that their size and stamp do not identify
     crashing: frozenset[int] = frozenset()  # the positions of items known to kill their worker
 
@@ -52,17 +55,17 @@ class Task:
     @property
     def receipt_path(self) -> Path:
         """Named after all that decides the shard's bytes, so that changed options or files never reuse it."""
-        items = [(item.path, item.size_bytes, item.stamp, item.where, item.annotation) for item in self.items]
-        inputs = ascii((VERSION, self.number, self.read.args, items, self.recipe, self.statistics))  # type: ignore[attr-defined]
+        items = [(*item[:4], item.annotation and [part.path for part in item.annotation.parts]) for item in self.items]
+        fields = [(name, prepare.args[0].details) for name, prepare in self.preparers.items()]  # type: ignore[attr-defined]
+        inputs = ascii((VERSION, self.number, self.read.args, items, fields, self.recipe, self.statistics))  # type: ignore[attr-defined]
         return self.unfinished / f"{xxhash.xxh3_128_hexdigest(inputs.encode())}.json"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
     shard: File | None  # None if every item was bad
-    rows: Array  # a ROW for each sample
-    mask_rows: Array  # and for its mask, if there are any
-    mask_values: list[list[tuple[int, int]]]  # each mask's values, with their palette colours
+    rows: dict[str, Array]  # a ROW for each sample, by the field's name or IMAGE
+    facts: dict[str, list[Any]]  # of each of a field's records
     contents: Array  # a CONTENT for each item, bad ones too
     bad: dict[int, str]  # an item's position in the task, and the reason
     sums: Sums
@@ -71,7 +74,7 @@ class Receipt:
     reused: bool = False
 
     def encode(self) -> bytes:
-        tables = {name: getattr(self, name).tolist() for name in _TABLES}
+        tables = {"rows": {name: rows.tolist() for name, rows in self.rows.items()}, "contents": self.contents.tolist()}
         return json.dumps(
             {**vars(self), **tables, "shard": self.shard and asdict(self.shard), "bad": list(self.bad.items())}
         ).encode()
@@ -79,7 +82,8 @@ class Receipt:
     @classmethod
     def decode(cls, data: bytes) -> "Receipt":
         found = json.loads(data)
-        tables = {name: np.array(list(map(tuple, found[name])), dtype) for name, dtype in _TABLES.items()}
+        rows = {name: np.array(list(map(tuple, own)), ROW) for name, own in found["rows"].items()}
+        tables = {"rows": rows, "contents": np.array(list(map(tuple, found["contents"])), CONTENT)}
         return cls(**{**found, **tables, "shard": found["shard"] and File(**found["shard"]), "bad": dict(found["bad"])})
 
 
@@ -89,10 +93,11 @@ def run_task(task: Task) -> Receipt:
         return receipt
     bad: dict[int, str] = {}
     sums, codec = PixelSums(task.recipe), make_codec(task.recipe, task.statistics)
-    facts: list[tuple[int, ...]] = []
+    shapes: list[tuple[int, ...]] = []
+    facts: dict[str, list[Any]] = {name: [] for name in task.preparers}
     contents = [_UNREADABLE] * len(task.items)
     cells: list[Cells | None] = [None] * len(task.items)
-    cut_shares, mask_values = [], []
+    cut_shares = []
 
     def records() -> Iterator[bytes]:
         for position, files, sample in _samples(task, bad):
@@ -100,13 +105,13 @@ def run_task(task: Task) -> Receipt:
             if sample is None:
                 continue
             sums.add(sample.content)
-            facts.append((*sample.geometry.canvas, *sample.geometry.source, sample.changes))
+            shapes.append((*sample.geometry.canvas, *sample.geometry.source, sample.changes))
             cut_shares.append(sample.geometry.cut_share)
             yield sample.record(codec)
-            if sample.mask is not None:
-                facts.append((*sample.mask.ids.shape, 0, 0, 0))
-                mask_values.append(sample.mask.values)
-                yield encode_mask(sample.mask.ids)
+            for own_facts, prepared in zip(facts.values(), sample.prepared, strict=True):
+                shapes.append((*prepared.shape, 0, 0, 0))
+                own_facts.append(prepared.facts)
+                yield prepared.record
 
     draft = receipt_path.with_suffix(f".{os.urandom(8).hex()}.part")
     try:
@@ -115,12 +120,12 @@ def run_task(task: Task) -> Receipt:
             move_into_place(draft, task.out / shard.name)
     finally:
         draft.unlink(missing_ok=True)
-    rows = np.array([place + fact for place, fact in zip(places, facts, strict=True)], ROW)
+    rows = np.array([(*place, *shape, key) for key, (place, shape) in enumerate(zip(places, shapes, strict=True))], ROW)
+    names = [IMAGE, *task.preparers]
     receipt = Receipt(
         shard=shard if places else None,
-        rows=rows[::2] if mask_values else rows,
-        mask_rows=rows[1::2] if mask_values else rows[:0],
-        mask_values=mask_values,
+        rows={name: rows[first :: len(names)] for first, name in enumerate(names)},
+        facts=facts,
         contents=np.array(contents, CONTENT),
         bad=bad,
         sums=sums.result(),
@@ -163,14 +168,15 @@ def identify_by_records_task(task: Task) -> Array:
             # Such a pack has a JPEG that needed no work with its metadata.
             record = files.image if sample.original and isinstance(files.image, bytes) else sample.record(codec)
             height, width = sample.geometry.source
-            mask = checksum(encode_mask(sample.mask.ids)) if sample.mask else 0
-            contents[position] = checksum(record), (height << 32 | width) ^ mask, 0
+            others = reduce(xor, (checksum(prepared.record) for prepared in sample.prepared), 0)
+            contents[position] = checksum(record), (height << 32 | width) ^ others, 0
     return contents
 
 
 def _samples(task: Task, bad: dict[int, str]) -> Iterator[tuple[int, ItemFiles, Sample | None]]:
     """Yields the position, files and sample of each item that can be read. A bad item's reason goes into `bad`."""
     silence_pillow()
+    preparers = list(task.preparers.values())
     with Guard(task.unfinished, task.number) as guard:
         for position, item in enumerate(task.items):
             files, sample = None, None
@@ -179,11 +185,11 @@ def _samples(task: Task, bad: dict[int, str]) -> Iterator[tuple[int, ItemFiles, 
                 if position in task.crashing:
                     raise BadFile(f"it crashed its decoder, or kept it busy for over {HANG_SECONDS} s")
                 if isinstance(files.image, np.ndarray) and not files.annotation:  # which meets no decoder
-                    sample = prepare_item(files, task.recipe)
+                    sample = prepare_item(files, task.recipe, preparers)
                 else:
                     guard.begin(position)
                     try:
-                        sample = prepare_item(files, task.recipe, guard.reserve)
+                        sample = prepare_item(files, task.recipe, preparers, guard.reserve)
                     finally:
                         guard.end()
             except BadFile as reason:
@@ -200,7 +206,7 @@ def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
         receipt = Receipt.decode(receipt_path.read_bytes())
         shard = receipt.shard
         whole = not shard or f"{checksum(np.memmap(task.out / shard.name, mode='r')):016x}" == shard.checksum  # type: ignore[arg-type]
-    except (FileNotFoundError, ValueError, TypeError):
+    except (FileNotFoundError, ValueError, TypeError, AttributeError):
         return None
     unsure = list(task.shared_stamps)
     if (

@@ -1,7 +1,7 @@
 """Hands a list of items to the workers: to be written as shards, measured or identified."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from packer.building.task import (
 )
 from packer.building.workers import Workers
 from packer.console import Stages
+from packer.preparation.item import Prepare
 from packer.preparation.statistics import Sums
 from packer.sources.source import Item, Missing, Source
 from readers.format.header import UNFINISHED_NAME, Header
@@ -37,6 +38,7 @@ class Work:
     recipe: Recipe
     stages: Stages
     statistics: Statistics | None = None  # for a codec that normalizes
+    preparers: dict[str, Prepare] = field(default_factory=dict)  # the listing's
 
     def write(self, items: Sequence[Item], shares_stamp: Array, first_number: int) -> list[tuple[range, Receipt]]:
         """Returns each shard's run of `items` and its receipt, in order. `shares_stamp` has a bool for each item."""
@@ -54,9 +56,9 @@ class Work:
         """Returns a CONTENT for each item."""
         return self._contents(identify_task, items)
 
-    def read_labels(self, contents: Array) -> Source:
+    def read_labels(self, items: Sequence[Item], contents: Array) -> Source:
         """Returns the source with the labels that come with its images. It fills in each item's CONTENT too."""
-        parts = [part for _, part in self._run(label_task, self.source.items, "labels read")]
+        parts = [part for _, part in self._run(label_task, items, "labels read")]
         contents[:] = np.concatenate([own for own, _ in parts])
         return self.source.with_labels([cells for _, rows in parts for cells in rows])
 
@@ -96,6 +98,7 @@ class Work:
                 items=list(items[run]),
                 recipe=self.recipe,
                 statistics=self.statistics,
+                preparers=self.preparers,
                 shared_stamps=() if shares_stamp is None else tuple(np.flatnonzero(shares_stamp[run]).tolist()),
             )
 

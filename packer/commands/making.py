@@ -31,7 +31,8 @@ label_option = click.option(
     metavar="COLUMN[:KIND]",
     multiple=True,
     help="A column to use as a label; repeat it for several, or pass --label none. NAME=COLUMN,COLUMN or "
-    f"NAME=FIRST..LAST makes one label of several columns. Kinds: {', '.join(LABEL_KINDS)}.",
+    f"NAME=FIRST..LAST makes one label of several columns. Kinds: {', '.join(LABEL_KINDS)}. "
+    "`instances` and `keypoints` add those to boxes.",
 )
 pattern_option = click.option(
     "--pattern",
@@ -44,6 +45,12 @@ split_option = click.option(
     metavar="NAME=FILE",
     multiple=True,
     help="A file that lists one split's images, with their labels if it has any. Give it once for each split.",
+)
+pair_option = click.option(
+    "--pair",
+    metavar="NAME=DIR",
+    multiple=True,
+    help="A folder with a second image for each image, such as a low-resolution input, a translation target or depth.",
 )
 group_option = click.option(
     "--group", metavar="COLUMN", help="With --val-fraction, keep each group, such as a patient, on one side."
@@ -66,7 +73,7 @@ class BuildCommand(Command):
         "size": "Pixels",
         "mean": "Statistics",
         "label": "Labels and splits",
-        "masks": "Masks",
+        "masks": "Masks and pairs",
         "root": "Reading the source",
         "workers": "Running",
     }
@@ -101,7 +108,8 @@ def _join_channel_values(arguments: list[str]) -> list[str]:
     "--fit",
     metavar=choice(FITS),
     help="crop (default): fill the size and cut off the rest. short: short side to N, for random crops. "
-    "pad (default with masks or boxes): letterbox in black. stretch: squash.",
+    "pad (default with masks or boxes): letterbox in black. stretch: squash. "
+    "bucket: crop to the nearest of a set of shapes of about N x N pixels.",
 )
 @click.option("--filter", metavar=choice(FILTERS), help="Antialiased resizing filter. Default: bilinear.")
 @click.option(
@@ -163,6 +171,7 @@ def _join_channel_values(arguments: list[str]) -> list[str]:
     metavar="N",
     help="For black and white masks with soft edges or in JPEG: values of N or more become 1, and the rest 0.",
 )
+@pair_option
 @root_option
 @exclude_option
 @click.option("--path-column", metavar="COLUMN", help="The column, key or field of the images, if it is not obvious.")
@@ -197,6 +206,7 @@ def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
 @click.option("--source", metavar="PATH", help="The source's new place, if it moved.")
 @root_option
 @click.option("--masks", metavar="DIRECTORY", help="The masks' new place.")
+@pair_option
 @label_option
 @pattern_option
 @split_option

@@ -1,22 +1,21 @@
 """Where exported images go, and the files that hold their labels."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from packer.errors import BuildError
+from packer.export.cells import cell_fields, cells_of
 from packer.export.coco import coco_text
 from packer.export.paths import Stems, safe_name
+from packer.kinds import label_values
 from packer.options import Options
 from packer.sources.layout import arrange
 from packer.sources.manifest import EXPORTED_MANIFEST, FIELDS_SUFFIX
 from packer.sources.names import column_key, spelling_key
 from packer.sources.source import Item
 from packer.sources.tree import tree_of
-from packer.stored import label_values
 from readers.format.pack import Pack
 
 
@@ -82,26 +81,19 @@ def _folders(pack: Pack, suffix: str) -> Layout | None:
 
 
 def _manifest(pack: Pack, suffix: str) -> Layout:
-    fields = [field for field in pack.header.fields if field.kind != "mask"]
+    fields = cell_fields(pack)
     images, splits = _in_one_folder(pack, suffix), pack.split_names()
     taken = {column_key(field.name) for field in fields}
     path_column, split_column = (_free_name(name, taken) for name in ("path", "split"))
 
     def rows() -> Iterator[str]:
         for sample, (path, split) in enumerate(zip(images, splits, strict=True)):
-            labels = {field.name: _plain(label_values(pack, n, [sample])[0]) for n, field in enumerate(fields)}
-            yield json.dumps({path_column: path, split_column: split, **labels}) + "\n"
+            yield json.dumps({path_column: path, split_column: split, **cells_of(pack, sample)}) + "\n"
 
-    about = {"path_column": path_column, "split_column": split_column, "fields": list(map(asdict, fields))}
+    about = {"path_column": path_column, "split_column": split_column, "fields": [field.as_json() for field in fields]}
     texts = {EXPORTED_MANIFEST: rows(), EXPORTED_MANIFEST + FIELDS_SUFFIX: [json.dumps(about, indent=1), "\n"]}
     return Layout(name=f"images/ and {EXPORTED_MANIFEST}", images=images, texts=texts)
 
 
 def _free_name(name: str, taken: set[str]) -> str:
     return _free_name(f"file_{name}", taken) if column_key(name) in taken else name
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN."""
-    numbers = value if isinstance(value, list) else [value]
-    return None if numbers and all(isinstance(number, float) and math.isnan(number) for number in numbers) else value

@@ -1,6 +1,5 @@
 """An export from start to end."""
 
-import io
 import os
 import posixpath
 import shlex
@@ -10,19 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import joblib
-from PIL import Image
 
 from packer.console import Progress
 from packer.errors import BuildError
 from packer.export.layouts import choose_layout
+from packer.kinds import BUILDERS
+from packer.kinds.drawing import png_of
 from packer.preparation.jpeg import strip_metadata
 from packer.stored import read_pixels
-from readers.format.index import Array
 from readers.format.pack import Pack
 from readers.format.recipe import Recipe
 
 _TASK_SAMPLES = 128
-_MASKS, _MASK_CLASSES = "masks", "mask-classes.txt"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +37,16 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
         raise BuildError(f"{directory} is inside the pack. Choose another directory.")
     if directory.exists() and not (directory.is_dir() and not os.listdir(directory)):
         raise BuildError(f"{directory} is not an empty directory, and nothing is overwritten. Choose a new one.")
-    recipe, has_masks = pack.header.recipe, pack.header.has_masks
+    recipe, builders = pack.header.recipe, [BUILDERS[field.kind] for field in pack.header.fields]
     # Padding is no part of a picture, and cutting it from a JPEG without loss takes a PNG.
     layout = choose_layout(pack, (recipe.fit != "pad" and pack.codec.file_suffix) or ".png")
-    texts = layout.texts | (
-        {_MASK_CLASSES: [f"{name}\n" for name in pack.header.fields[-1].classes]} if has_masks else {}
-    )
+    texts = dict(layout.texts)
+    for number, builder in enumerate(builders):
+        texts |= builder.export_texts(pack, number)
     folders = layout.folders | set(map(posixpath.dirname, [*layout.images, *texts]))
-    folders |= {f"{_MASKS}/{posixpath.dirname(path)}" for path in layout.images if has_masks}
+    firsts = (builder.export_file(pack, number, 0, "") for number, builder in enumerate(builders))
+    beside = [first[0].partition("/")[0] for first in firsts if first]
+    folders |= {f"{folder}/{inner}" for folder in beside for inner in set(map(posixpath.dirname, layout.images))}
     try:
         for folder in folders:
             (directory / folder).mkdir(parents=True, exist_ok=True)
@@ -55,19 +55,22 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
             with (directory / path).open("x", encoding="utf-8") as file:
                 file.writelines(lines)
     except BaseException:  # half an export would build as if it were whole
-        for name in {path.partition("/")[0] for path in (*layout.images, *texts, *folders)} - {""}:
+        for name in {path.partition("/")[0] for path in (*layout.images, *texts, *folders, *beside)} - {""}:
             shutil.rmtree(directory / name) if (directory / name).is_dir() else (directory / name).unlink(True)
         raise
-    name = layout.name + f", with {_MASKS}/" * has_masks
+    name = layout.name + "".join(f", with {folder}/" for folder in beside)
     return Exported(
-        directory=str(directory), samples=pack.header.samples, layout=name, command=_command(pack, directory, name)
+        directory=str(directory),
+        samples=pack.header.samples,
+        layout=name,
+        command=_command(pack, directory, layout.name),
     )
 
 
 def _write_samples(pack: Pack, directory: Path, paths: list[str], progress: Progress) -> None:
-    has_masks, copies = pack.header.has_masks, paths[0].endswith(".jpg")
+    builders, copies = [BUILDERS[field.kind] for field in pack.header.fields], paths[0].endswith(".jpg")
 
-    def write(path: str, data: bytes | memoryview) -> None:
+    def write(path: str, data: bytes) -> None:
         with open(os.path.join(directory, path), "xb") as file:
             file.write(data)
 
@@ -76,15 +79,13 @@ def _write_samples(pack: Pack, directory: Path, paths: list[str], progress: Prog
             if copies:
                 write(paths[sample], strip_metadata(pack.read(sample)[0].tobytes()))
             else:
-                write(paths[sample], _png(read_pixels(pack, sample)[pack.geometry(sample).window]))
-            if has_masks:
-                ids = pack.mask(sample)[pack.geometry(sample).window]
-                write(
-                    f"{_MASKS}/{paths[sample][:-4]}.png", _png(ids.astype("u1" if ids.max() < 256 else "u2")[..., None])
-                )
+                write(paths[sample], png_of(read_pixels(pack, sample)[pack.geometry(sample).window]))
+            for number, builder in enumerate(builders):
+                if file := builder.export_file(pack, number, sample, paths[sample][:-4]):
+                    write(*file)
 
     # Compressing releases the GIL. Copying JPEGs is quicker without threads.
-    threads = 1 if copies and not has_masks else joblib.cpu_count()
+    threads = 1 if copies and len(pack.header.record_columns) == 1 else joblib.cpu_count()
     runs = [range(len(paths))[start : start + _TASK_SAMPLES] for start in range(0, len(paths), _TASK_SAMPLES)]
     progress(0, len(paths))
     with ThreadPoolExecutor(threads) as pool:
@@ -92,24 +93,17 @@ def _write_samples(pack: Pack, directory: Path, paths: list[str], progress: Prog
             progress(run.stop, len(paths))
 
 
-def _png(pixels: Array) -> memoryview:
-    stream = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(stream, "PNG", compress_level=1)
-    return stream.getbuffer()
-
-
 def _command(pack: Pack, directory: Path, layout: str) -> str:
     recipe, fields = pack.header.recipe, pack.header.fields
     words = ["packer", "build", str(directory), "new.lmdb"]
-    if recipe.fit == "pad" and recipe.size:
-        words += ["--size", "{}x{}".format(*recipe.size), "--fit", "pad"]
+    if recipe.fit in ("pad", "bucket") and recipe.size:
+        words += ["--size", "{}x{}".format(*recipe.size), "--fit", recipe.fit]
     for name in ("codec", "mode"):
         if getattr(recipe, name) != getattr(Recipe(), name):
             words += [f"--{name}", getattr(recipe, name)]
-    if pack.header.has_masks:
-        words += ["--masks", str(directory / _MASKS), "--ignore-index", str(recipe.ignore_index)]
-        words += [f"--label={f.name}" + f":{f.kind}" * (f.kind != "boxes") for f in fields[:-1]]
-        words += ["--classes", str(directory / _MASK_CLASSES)] * (not any(field.classes for field in fields[:-1]))
+    if len(pack.header.record_columns) > 1 or (pack.header.is_spatial and len(fields) > 1):
+        for number, field in enumerate(fields):
+            words += BUILDERS[field.kind].export_options(pack, number, directory)
     elif layout in ("class folders", "plain folders"):  # whose names may look like those of splits or masks
         words += ["--label", "label" if fields else "none"]
     return shlex.join(words)

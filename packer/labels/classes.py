@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from packer.errors import BuildError
 from packer.labels import values as cells
+from packer.labels.labels import Labels
 from packer.sources.names import spelled_twice, spelling_key
 from packer.sources.source import Column
-from readers.format.annotations import BACKGROUND
 from readers.format.fields import NO_LABEL, Field
+from readers.format.fields.boxes import BACKGROUND
 
 _MAX_CLASS_ID = 1_000_000
 
@@ -85,6 +86,33 @@ def class_field(
     if kind == "class":
         return Field(name, kind, classes), [ids.get(value, NO_LABEL) for value in single]
     return Field(name, kind, classes), [sorted({ids[e] for e in entries} - {NO_LABEL}) for entries in lists]
+
+
+def with_earlier_ids(earlier: Field, labels: Labels) -> tuple[Field, list[int]]:
+    """Returns a pack's field with any new classes after its own, and the id there of each of the labels' classes."""
+    classes_by_id = dict(enumerate(earlier.classes))
+    known = find_classes(labels.field.classes, earlier.classes, are_distinct=True)
+    ids = []
+    for name in labels.field.classes:
+        ids.append(known.get(name, len(classes_by_id)))
+        classes_by_id[ids[-1]] = name
+    _check_ids_are_as_promised(earlier, labels, ids)
+    return replace(earlier, classes=tuple(classes_by_id.values())), ids
+
+
+def _check_ids_are_as_promised(earlier: Field, labels: Labels, ids: list[int]) -> None:
+    """Integer labels keep their values, and listed classes their order. Neither may give way to the pack's ids."""
+    fresh = labels.field
+    moved = [name for position, name in enumerate(fresh.classes) if ids[position] != position]
+    if moved and labels.fixed_ids:
+        raise BuildError(
+            f"The class {moved[0]!r} of {fresh.name!r} must have the id {fresh.classes.index(moved[0])}, but the "
+            f"pack's classes, whose ids never shift, are: {', '.join(earlier.classes[:10])}. Mend the source, or pass "
+            "--classes FILE with those first."
+        )
+    were_integers = earlier.classes == tuple(map(str, range(len(earlier.classes))))
+    if were_integers and labels.from_cells and (names := [name for name in fresh.classes if not name.isdecimal()]):
+        raise BuildError(f"The pack's classes are numbers that keep their values, but {names[0]!r} is none. Mend it.")
 
 
 def _ids_among(fixed: ClassList, name: str, used: Collection[str], column: Column, numeric: bool) -> dict[str, int]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from packer.errors import BuildError
-from packer.labels.choose import MaskLabels
-from readers.format.annotations import NO_COLOUR
+from packer.labels.labels import MaskLabels
 from readers.format.fields import Field
+from readers.format.fields.mask import NO_COLOUR
 
 _WHITE, _NEARLY_WHITE = 255, 200
 _SOFT_EDGE_LEVELS = 16

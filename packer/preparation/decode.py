@@ -128,7 +128,7 @@ def _decode_opened(image: ImageFile.ImageFile, data: bytes, recipe: Recipe, rese
     _check_pixel_count(image.height, image.width, recipe)
     reserve(image.height * image.width)
     layout = str(image.tile[0].args) if image.tile else ""
-    deep_colour = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", layout) is not None
+    deep_colour = has_deep_colour(image)
     if layout in _GREY_STEPS and image.info.get("transparency", 255) < 16:
         image.info["transparency"] *= _GREY_STEPS[layout]
     image.load()  # first, since loading turns a TIFF itself and finds a PNG's late metadata
@@ -138,6 +138,11 @@ def _decode_opened(image: ImageFile.ImageFile, data: bytes, recipe: Recipe, rese
         _rescale_deep_colour(image, data, recipe)
     decoded = _from_image(image, geometry, orientation, recipe)
     return decoded._replace(converted=True) if deep_colour else decoded
+
+
+def has_deep_colour(image: Any) -> bool:
+    """Takes an image that is opened, and not yet loaded."""
+    return image.mode in ("RGB", "RGBA") and bool(image.tile and re.search(";16[BLN]", str(image.tile[0].args)))
 
 
 def _from_image(image: Image.Image, geometry: Geometry, orientation: int, recipe: Recipe) -> Decoded:

@@ -1,24 +1,29 @@
 """An item with its annotation: read, identified by its content, and made a sample."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from packer.errors import BadFile
 from packer.preparation.decode import Reserve
-from packer.preparation.mask import check_shape, prepare_mask
-from packer.preparation.sample import Sample, prepare_sample
+from packer.preparation.mask import check_shape
+from packer.preparation.sample import Prepared, Sample, prepare_sample
 from packer.sources.folder import read_file
-from packer.sources.source import Annotation, Cells, Content, Item, Labelled, Missing, Read
+from packer.sources.source import Annotation, Cells, Content, Item, Labelled, Missing, Part, Read
 from readers.format.files import checksum
+from readers.format.geometry import Geometry
 from readers.format.index import Change
 from readers.format.recipe import Recipe
+
+# Takes what a part holds, the geometry of its image and the recipe
+Prepare = Callable[[Any, Geometry, Recipe], Prepared]
 
 
 class ItemFiles(NamedTuple):
     image: Content
-    mask: bytes = b""
+    parts: tuple[Any, ...] = ()  # what each of its annotation's parts holds
     annotation: Annotation | None = None
     cells: Cells | None = None  # if its labels came with it
 
@@ -27,7 +32,9 @@ class ItemFiles(NamedTuple):
         image = checksum(self.image) if isinstance(self.image, bytes) else _checksum_of_pixels(self.image)
         if self.annotation is None:
             return image, checksum(ascii(self.cells).encode()) if self.cells else 0
-        facts = checksum(self.mask), self.annotation.shape, self.annotation.problem
+        parts = zip(self.annotation.parts, self.parts, strict=True)
+        sums = [checksum(content) if part.path else part.stamp for part, content in parts]
+        facts = *(sums or [checksum(b"")]), self.annotation.shape, self.annotation.problem
         return image, checksum(ascii((facts, self.cells) if self.cells else facts).encode())
 
 
@@ -48,16 +55,23 @@ def read_item(read: Read, item: Item) -> ItemFiles:
     """`read` is the source's. Raises BadFile if the item has no content."""
     if isinstance(item.where, Missing):
         raise BadFile(item.where)
-    found, annotation, mask = read(item.path, item.size_bytes, item.where), item.annotation, b""
-    if annotation and annotation.mask and annotation.mask[1]:
-        mask = read_file("", *annotation.mask, None)
+    found, annotation = read(item.path, item.size_bytes, item.where), item.annotation
+    parts = tuple(map(read_part, annotation.parts)) if annotation else ()
     if isinstance(found, Labelled):
-        return ItemFiles(found.content, mask, annotation, found.cells)
-    return ItemFiles(found, mask, annotation)
+        return ItemFiles(found.content, parts, annotation, found.cells)
+    return ItemFiles(found, parts, annotation)
 
 
-def prepare_item(files: ItemFiles, recipe: Recipe, reserve: Reserve = lambda pixels: None) -> Sample:
-    """Raises BadFile unless the image is usable and its annotation fits it."""
+def read_part(part: Part) -> Any:
+    if part.path:
+        return read_file("", part.path, part.size_bytes, None) if part.size_bytes else b""
+    return part.value() if callable(part.value) else part.value
+
+
+def prepare_item(
+    files: ItemFiles, recipe: Recipe, preparers: Sequence[Prepare], reserve: Reserve = lambda pixels: None
+) -> Sample:
+    """Raises BadFile unless the image is usable and its annotation fits it. Each part has one of the `preparers`."""
     annotation = files.annotation
     if annotation is None:
         return prepare_sample(files.image, recipe, reserve)
@@ -67,11 +81,16 @@ def prepare_item(files: ItemFiles, recipe: Recipe, reserve: Reserve = lambda pix
     height, width = sample.geometry.source
     if annotation.shape:
         check_shape("annotation says", annotation.shape, sample.geometry)
-    if annotation.mask:
+    if files.parts:
         reserve(height * width)
-        sample = sample._replace(mask=prepare_mask(files.mask, sample.geometry, recipe))
+        parts = zip(preparers, files.parts, strict=True)
+        sample = sample._replace(prepared=tuple(prepare(part, sample.geometry, recipe) for prepare, part in parts))
     # Orientations from 5 up swap the sides, so there the annotation's own shape shows which image it was drawn on.
-    shape_tells = sample.orientation >= 5 and height != width and (annotation.shape or annotation.mask)
+    shape_tells = (
+        sample.orientation >= 5
+        and height != width
+        and (annotation.shape or any(part.path for part in annotation.parts))
+    )
     if sample.orientation != 1 and not shape_tells:
         sample = sample._replace(changes=sample.changes | Change.AMBIGUOUS_ORIENTATION)
     return sample

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from packer.errors import BadFile, Unsupported
 from packer.preparation.pillow import MALFORMED, read_image
-from readers.format.annotations import NO_COLOUR
+from readers.format.fields.mask import NO_COLOUR
 from readers.format.geometry import Geometry
 from readers.format.index import Array
 from readers.format.recipe import Recipe
@@ -24,18 +24,20 @@ class Mask(NamedTuple):
     values: list[tuple[int, int]]  # each value that occurs, ascending, with its palette colour or NO_COLOUR
 
 
-def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> Mask:
-    """Raises BadFile if `data` is no mask for an image of that geometry."""
+def prepare_mask(data: bytes | Array, geometry: Geometry, recipe: Recipe) -> Mask:
+    """Takes a file's bytes, or [H, W] ids. Raises BadFile if they are no mask for an image of that geometry."""
+    if not isinstance(data, bytes):
+        ids = nearest(data, geometry)
+        return Mask(ids, [(value, NO_COLOUR) for value in np.flatnonzero(np.bincount(ids.ravel())).tolist()])
     image = _open(data, geometry, recipe)
     is_jpeg = image.format in _JPEG_FORMATS
-    rows, columns = (_nearest(geometry, axis) for axis in (0, 1))
     by_colour = recipe.mask_colours or recipe.mask_threshold
     # An optimizer may store black and white as a palette in either order.
     if image.mode == "1" or set(_palette(image).values()) in ({0xFFFFFF}, {0, 0xFFFFFF}):
         image = image.convert("L")
     elif image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16", "I;16B", "P" * (not by_colour)):
         image = image.convert("RGBA")
-    pixels = np.asarray(image).take(rows, 0).take(columns, 1)
+    pixels = nearest(np.asarray(image), geometry)
     ids = _ids(pixels, recipe)
     if recipe.mask_threshold and not (is_jpeg or ids.any()):
         highest = (pixels[..., :3] if pixels.ndim == 3 else pixels).max()
@@ -45,12 +47,35 @@ def prepare_mask(data: bytes, geometry: Geometry, recipe: Recipe) -> Mask:
                 f"{recipe.mask_threshold} would erase. Save it as 0 and 255, or build with --mask-threshold 1"
             )
     counts = np.bincount(ids.ravel(), minlength=256)
-    present = np.flatnonzero(counts)
-    fades_to_white = len(counts) == 256 and counts[200:255].any() and counts[255] > counts[1:255].max()
-    if image.mode != "P" and not by_colour and len(present) > _SOFT_EDGE_LEVELS and fades_to_white:
-        raise BadFile(f"its mask has soft edges, which would become {len(present)} classes. {_THRESHOLD}")
+    if image.mode != "P" and not by_colour:
+        _check_edges(counts)
     palette = _palette(image)
-    return Mask(ids, [(value, palette.get(value, NO_COLOUR)) for value in present.tolist()])
+    return Mask(ids, [(value, palette.get(value, NO_COLOUR)) for value in np.flatnonzero(counts).tolist()])
+
+
+def _check_edges(counts: Array) -> None:
+    fades_to_white = len(counts) == 256 and counts[200:255].any() and counts[255] > counts[1:255].max()
+    if fades_to_white and (levels := np.count_nonzero(counts)) > _SOFT_EDGE_LEVELS:
+        raise BadFile(f"its mask has soft edges, which would become {levels} classes. {_THRESHOLD}")
+
+
+def read_ids(data: bytes, geometry: Geometry, recipe: Recipe) -> Array:
+    """Returns the [H, W] values of a mask of instances, at the source's size. A colour becomes 0xRRGGBB."""
+    image = _open(data, geometry, recipe)
+    pixels = np.asarray(image.convert("L") if image.mode in ("1", "LA") else image)
+    if recipe.mask_threshold:
+        return _ids(pixels, recipe)
+    if pixels.ndim == 3 and np.ptp(pixels[..., :3], axis=2).any():
+        return pixels[..., :3].astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    ids = _ids(pixels, recipe)
+    if image.mode != "P":
+        _check_edges(np.bincount(ids.ravel(), minlength=256))
+    return ids
+
+
+def nearest(values: Array, geometry: Geometry) -> Array:
+    """Takes [H, W] or [H, W, C] at the source's size, and returns the nearest neighbours for the content."""
+    return values.take(_nearest(geometry, 0), 0).take(_nearest(geometry, 1), 1)
 
 
 def _palette(image: Image.Image) -> dict[int, int]:
@@ -93,9 +118,10 @@ def _nearest(geometry: Geometry, axis: int) -> Array:
     first, last = geometry.box[1 - axis], geometry.box[3 - axis]
     scale = count / (last - first)
     ramp = Image.fromarray(np.arange(length, dtype=np.int32)[None])
-    return np.asarray(ramp.resize((round(length * scale), 1), Image.Resampling.NEAREST))[0, round(first * scale) :][
-        :count
-    ]
+    if abs(first * scale - round(first * scale)) + abs(length * scale - round(length * scale)) > 1e-6:  # as for a pair
+        return np.asarray(ramp.resize((count, 1), Image.Resampling.NEAREST, (first, 0, last, 1)))[0]
+    resized = np.asarray(ramp.resize((round(length * scale), 1), Image.Resampling.NEAREST))
+    return resized[0, round(first * scale) :][:count]
 
 
 def _ids(pixels: Array, recipe: Recipe) -> Array:

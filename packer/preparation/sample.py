@@ -1,5 +1,6 @@
 """One item's content to its sample."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from packer.errors import BadFile
 from packer.preparation.colour import apply_profile, to_mode
 from packer.preparation.decode import Decoded, Reserve, decode
 from packer.preparation.jpeg import strip_metadata
-from packer.preparation.mask import Mask
 from packer.preparation.resample import Resampler
 from packer.sources.source import Content
 from readers.format.codecs import Codec, make_codec
@@ -20,13 +20,21 @@ from readers.format.recipe import Recipe
 _resampler = cache(Resampler)
 
 
+class Prepared(NamedTuple):
+    """One of a sample's further records."""
+
+    record: bytes
+    shape: tuple[int, ...]
+    facts: Sequence[Sequence[float]] = ()  # rows of its kind's `facts_dtype`
+
+
 class Sample(NamedTuple):
     content: Array  # [H, W, C], without padding
     geometry: Geometry
     changes: int
     original: bytes | None  # the item's own JPEG without its metadata, if that is the record
     orientation: int = 1
-    mask: Mask | None = None
+    prepared: tuple[Prepared, ...] = ()  # for each field with records
 
     def pixels(self) -> Array:
         """`content` on its canvas. Padding is black."""
@@ -42,7 +50,11 @@ class Sample(NamedTuple):
 
 def prepare_sample(data: Content, recipe: Recipe, reserve: Reserve = lambda pixels: None) -> Sample:
     """Raises BadFile if `data` is no usable image."""
-    decoded = decode(data, recipe, reserve)
+    return finish_sample(decode(data, recipe, reserve), recipe, data)
+
+
+def finish_sample(decoded: Decoded, recipe: Recipe, data: Content | None = None) -> Sample:
+    """`data` is what was decoded, which may serve as the record."""
     geometry, codec = decoded.geometry, make_codec(recipe)
     if max(geometry.canvas) > codec.max_side:
         raise BadFile(f"a side of {max(geometry.canvas):,} pixels is too long for {recipe.codec}; use --codec raw")

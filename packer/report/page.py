@@ -11,13 +11,13 @@ from packer.audit.findings import audit
 from packer.console import Progress, counted, printable, size_text
 from packer.errors import BuildError
 from packer.info import describe
-from packer.report.overlays import class_colour
+from packer.kinds import BUILDERS, label_values
+from packer.kinds.drawing import class_colour
 from packer.report.pictures import Thumbnails, gallery
-from packer.stored import label_values
 from packer.summaries.audit import examples, sample_text, sections
 from packer.summaries.info import by_split, info_rows, unit_of
+from readers.format.fields import KINDS
 from readers.format.pack import Pack
-from readers.format.recipe import SPATIAL_KINDS
 
 _GROUPS_SHOWN, _BAD_FILES_SHOWN, _BARS, _SIZE_BINS = 12, 200, 40, 24
 _FEW_PICTURES, _LARGE_SIDE, _SMALL_SIDE, _OVERLAID_SIDE = 400, 176, 80, 384
@@ -93,7 +93,7 @@ def _shareable(path: str) -> str:
 
 def _caption(pack: Pack, sample: int) -> str:
     """The labels that a picture's row does not already give."""
-    plain = [n for n, field in enumerate(pack.header.fields) if field.kind in ("number", "text")]
+    plain = [n for n, field in enumerate(pack.header.fields) if BUILDERS[field.kind].is_caption]
     return ", ".join(str(label_values(pack, n, [sample])[0])[:_TEXT_CHARACTERS] for n in plain)
 
 
@@ -101,7 +101,7 @@ def _balance(field: dict[str, Any]) -> dict[str, Any]:
     """The largest classes and, if there are too many to show, the smallest."""
 
     def colour(class_id: int) -> str:
-        is_drawn = class_id and field["kind"] in SPATIAL_KINDS
+        is_drawn = class_id and KINDS[field["kind"]].is_spatial
         return (
             f"rgb{class_colour(class_id)}" if is_drawn else "var(--faint)" if field["kind"] == "mask" else "var(--bar)"
         )

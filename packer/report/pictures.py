@@ -4,10 +4,10 @@ import base64
 import io
 
 import numpy as np
-from PIL import Image
 
-from packer.report.overlays import overlaid
-from packer.stored import class_uses, read_preview
+from packer.kinds import BUILDERS, class_uses
+from packer.kinds.drawing import as_pillow
+from packer.stored import read_preview
 from readers.format.pack import Pack
 
 # With more classes, each gets fewer and smaller pictures, so that the page stays small.
@@ -25,11 +25,14 @@ class Thumbnails:
         if sample in self.addresses:
             return
         pixels, _ = read_preview(self._pack, sample, side)
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image = as_pillow(pixels)
         image.thumbnail((side, side))
         stream = io.BytesIO()
         subsampling = "4:4:4" if self._pack.header.is_spatial else "4:2:0"  # thin coloured lines need it
-        overlaid(image, self._pack, sample).save(stream, "JPEG", quality=80, optimize=True, subsampling=subsampling)
+        for kind, builder in BUILDERS.items():
+            for number, field in enumerate(self._pack.header.fields):
+                image = builder.draw(image, self._pack, number, sample) if field.kind == kind else image
+        image.save(stream, "JPEG", quality=80, optimize=True, subsampling=subsampling)
         self.addresses[sample] = "data:image/jpeg;base64," + base64.b64encode(stream.getbuffer()).decode()
 
 

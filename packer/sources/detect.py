@@ -15,7 +15,7 @@ from packer.sources.folder import is_pack, scan
 from packer.sources.image_folder import open_folder
 from packer.sources.limits import check_regular, read_head
 from packer.sources.manifest import EXPORTED_MANIFEST, FIELDS_SUFFIX, open_manifest
-from packer.sources.masks import drop_mask_folders, pair_masks
+from packer.sources.masks import drop_mask_folders, with_masks, with_pair
 from packer.sources.names import TFRECORD_NAME, unread_format
 from packer.sources.pattern import apply_patterns
 from packer.sources.python import open_python
@@ -51,7 +51,9 @@ def open_source(options: Options) -> Source:
     if options.split_files:
         source = apply_split_files(source, options)
     if options.masks:
-        source = pair_masks(source, options, options.masks, empty_folders)
+        source = with_masks(source, options, options.masks, empty_folders)
+    for name, folder in options.pairs:
+        source = with_pair(source, options, name, folder, empty_folders)
     if options.exclude:
         root = options.root or (options.source if options.source.is_dir() else options.source.parent)
         source = apply_exclusions(source, options.exclude, root)
@@ -76,7 +78,7 @@ def _open(options: Options) -> tuple[Source, list[str]]:
 
         return open_saved_dataset(options), []
     tree = scan(path, options.left_out, options.on_listed)
-    return _open_tree(options, tree), tree.empty_folders() if options.masks else []
+    return _open_tree(options, tree), tree.empty_folders() if options.masks or options.pairs else []
 
 
 def _open_file(options: Options) -> Source:

@@ -39,7 +39,7 @@ def as_guessed(source: Source) -> Meaning:
 
 def check_folders(source: Source, options: Options) -> None:
     """`source` is what the folders give by themselves."""
-    if options.masks:
+    if options.masks or options.pairs:
         return
     _check_for_masks(source, options)
     folders = class_folders(source)

@@ -36,14 +36,27 @@ class Missing(str):
     """The `where` of an item that a listing names, but that has no file. It is the reason."""
 
 
-class Annotation(NamedTuple):
-    """What a worker needs to know of an item's mask and boxes."""
+class Part(NamedTuple):
+    """What one of a sample's further records is made from: a file, or else a value."""
 
-    mask: tuple[str, int] | None = None  # its file, and that file's size
+    size_bytes: int
+    stamp: int
+    path: str = ""
+    value: Any = None  # or a function that returns it
+    problem: str | None = None  # if there is nothing to make it from
+
+    @classmethod
+    def lacking(cls, problem: str) -> "Part":
+        return cls(0, 0, problem=problem)
+
+
+class Annotation(NamedTuple):
+    """What a worker needs to know of an item's labels that lie on its pixels."""
+
+    image_stamp: int  # the image's own
     shape: tuple[int, int] | None = None  # the height and width that the boxes were drawn on
     problem: str | None = None  # which makes the item a bad file
-    image_stamp: int = 0  # the two files' own stamps, which `Item.annotated` fills in
-    mask_stamp: int = 0
+    parts: tuple[Part, ...] = ()  # one for each field with records
 
 
 class Item(NamedTuple):
@@ -54,12 +67,15 @@ class Item(NamedTuple):
     split: str = ""
     annotation: Annotation | None = None
 
-    def annotated(self, annotation: Annotation, mask_stamp: int = 0) -> "Item":
+    def annotated(self, shape: tuple[int, int] | None, problem: str | None, part: Part | None = None) -> "Item":
         """The stamp covers the annotation, so that an update prepares the item again when that changes."""
-        facts = self.stamp, mask_stamp, annotation.mask and annotation.mask[1], annotation.shape, annotation.problem
-        image_stamp = self.annotation.image_stamp if self.annotation else self.stamp
-        annotation = annotation._replace(image_stamp=image_stamp, mask_stamp=mask_stamp)
-        return self._replace(annotation=annotation, stamp=checksum(ascii(facts).encode()) >> 1)
+        image_stamp, known_shape, known_problem, parts = self.annotation or Annotation(self.stamp)
+        annotation = Annotation(
+            image_stamp, known_shape or shape, known_problem or problem, (*parts, part) if part else parts
+        )
+        facts = self.stamp, part.stamp if part else 0, part and part.size_bytes, annotation.shape, annotation.problem
+        stamp = NO_STAMP if self.stamp == NO_STAMP else checksum(ascii(facts).encode()) >> 1
+        return self._replace(annotation=annotation, stamp=stamp)
 
 
 @dataclass(frozen=True)
@@ -69,7 +85,9 @@ class Column:
     values: Sequence[Any]
     kind: str | None = None  # if the source knows it
     classes: tuple[str, ...] | None = None  # if the source fixes them; the values are then their names
-    category_ids: tuple[int, ...] = ()  # for boxes: the source's own id for each class
+    category_ids: tuple[int | None, ...] = ()  # for boxes: the source's own id for each class
+    details: dict[str, Any] = field(default_factory=dict)  # for its field, if the source knows them
+    is_from_records: bool = False  # for boxes: whether they are the extents of the instances
     is_from_names: bool = False  # whether the values are parts of paths, which never hold a list or a fraction
     may_indicate: bool = False  # whether lists of 0 and 1 would have an entry for each class, as arrays do
 
@@ -86,6 +104,7 @@ class Source:
     late_columns: Callable[[Sequence[Cells | None]], tuple[dict[str, Column], tuple[str, ...] | None]] | None = None
     columns: dict[str, Column] = field(default_factory=dict)
     labels: tuple[str, ...] | None = None  # the columns to use unless others are asked for; None to go by their names
+    attached: tuple[str, ...] = ()  # the columns that an option has added, which are used whatever else is
     sequential: bool = False  # whether to read in the order of `where`
     excluded: Sequence[Item] = ()  # by --exclude
     notes: list[str] = field(default_factory=list)

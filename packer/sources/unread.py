@@ -61,7 +61,7 @@ def check_unread_files(source: Source, options: Options, unread: Sequence[str], 
     seen = (
         f"In {options.source}, {', '.join((splits + tables)[:5])} seems to list the images with other labels or splits"
     )
-    if options.masks:
+    if options.masks or options.pairs:
         source = replace(source, columns={}, labels=())
     if source.kind != "folder":
         raise AmbiguousSource(f"{seen} than their folders give. To use it, unpack the archive.", [as_guessed(source)])
@@ -96,7 +96,7 @@ def _has_other_labels(source: Source, rows: Sequence[_Row], options: Options) ->
                 for cell, row in zip(listed, rows, strict=True)
             ):
                 return True
-        elif options.masks:  # which are the labels
+        elif options.masks or options.pairs:  # which are the labels
             continue
         elif not any(guessed):
             if not source.labels or column:
@@ -190,7 +190,7 @@ def notes_on_tree(source: Source, options: Options, unread: Sequence[str]) -> It
     if listings := [path for path in listings[:1000] if (options.source / path).resolve() not in used]:
         remedy = "give that file as the source" if source.kind == "folder" else "unpack the archive"
         yield f"Not read: {', '.join(listings[:5])}. To use a manifest's labels, {remedy}."
-    if options.masks or options.patterns or options.split_files:
+    if options.masks or options.pairs or options.patterns or options.split_files:
         return
     folders = class_folders(source)
     if nested := [(folder, above) for folder, (above, _, below) in folders.items() if below]:

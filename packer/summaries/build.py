@@ -74,12 +74,17 @@ def build_lines(summary: "Summary") -> list[str]:
     lines += bad_lines(summary.bad, summary.out / summary.header.skipped.name)
     lines += data["notes"]
     lines += shortened(summary.ambiguous_orientation)
-    if summary.cut_share > 0:
+    if summary.header.recipe.fit == "bucket":
+        lines.append(
+            f"The buckets cut off {summary.cut_share:.0%} of the average picture. Loader batches them by shape, and "
+            "DataLoader does with batch_sampler=readers.BucketSampler(...)."
+        )
+    elif summary.cut_share > 0:
         lines.append(
             f"--fit crop cut off {summary.cut_share:.0%} of the average picture. "
             "--fit short keeps it all, and suits random crops."
         )
-    if not summary.one_shape:
+    if not summary.one_shape and summary.header.recipe.fit != "bucket":
         lines.append("Samples differ in shape: to batch them, give a transform that crops, such as RandomResizedCrop.")
     return [*lines, "Open it with:", "  import readers", f"  {data['python']}"]
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from packer.console import LISTED, channels_text, counted, labelled, shortened, size_text
+from packer.kinds import BUILDERS
 from readers.format.codecs import CODECS
 
 
@@ -44,7 +45,7 @@ def info_rows(facts: dict[str, Any]) -> dict[str, str]:
 
 def unit_of(field: dict[str, Any]) -> str:
     """What its counts count."""
-    return "boxes" if field["kind"] == "boxes" else "samples"
+    return BUILDERS[field["kind"]].unit
 
 
 def by_split(field: dict[str, Any], class_id: int) -> str:

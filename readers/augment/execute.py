@@ -89,6 +89,7 @@ class Execution:
     call: Call
     workers: Workers
     read_boxes: ReadBoxes
+    grid: Array | None = None  # for the crops that the stored labels follow
     dtype: torch.dtype | None = None  # for a result that is floats
     run_on_device: Callable[[Program, Inputs], FusedImages] | None = None  # for the last segment
 
@@ -127,7 +128,7 @@ class Execution:
         programs = [each._draw(each.plan.first, inputs) for each in executions]
         on_device = [each._runs_on_device(each.plan.first) for each in executions]
         cpu_programs = [program for program, is_on_device in zip(programs, on_device, strict=True) if not is_on_device]
-        cpu_images = iter(_run_on_cpu(cpu_programs, inputs, self.workers) if cpu_programs else ())
+        cpu_images = iter(run_on_cpu(cpu_programs, inputs, self.workers) if cpu_programs else ())
         views = []
         for each, program, is_on_device in zip(executions, programs, on_device, strict=True):
             images = self.run_on_device(program, inputs) if self.run_on_device and is_on_device else next(cpu_images)
@@ -145,7 +146,7 @@ class Execution:
         return Inputs.of_pixels(self.workers.each(lambda i: _pixels_of(images[i]), len(images)))
 
     def _draw(self, segment: Segment, inputs: Inputs) -> Program:
-        program = segment.draw(inputs.layout, self.keys, self.read_boxes)
+        program = segment.draw(inputs.layout, self.keys, self.read_boxes, self.grid)
         is_last = segment.end == len(self.plan.steps) and not self.plan.views
         if self.dtype and is_last and program.layout.dtype.is_floating_point:
             program.cast(self.dtype)
@@ -155,7 +156,7 @@ class Execution:
         if self.run_on_device and self._runs_on_device(segment):
             images = self.run_on_device(program, inputs)
         else:
-            [images] = _run_on_cpu([program], inputs, self.workers)
+            [images] = run_on_cpu([program], inputs, self.workers)
         if (steps := segment.target_steps) and isinstance(targets, list):
             stand_in, given = torch.zeros((1, 1, 1), dtype=torch.uint8, device="cpu"), targets
             targets = self.workers.each(lambda i: self.call(steps, stand_in, given[i])[1], len(given))
@@ -167,7 +168,7 @@ class Execution:
         return Samples([image for image, _ in made], [target for _, target in made])
 
 
-def _run_on_cpu(programs: Sequence[Program], inputs: Inputs, workers: Workers) -> list[FusedImages]:
+def run_on_cpu(programs: Sequence[Program], inputs: Inputs, workers: Workers) -> list[FusedImages]:
     compiled, layouts = CpuPrograms(programs, inputs), [program.layout for program in programs]
     sizes_bytes = [size_of(layout.shapes, layout.pixel_bytes) for layout in layouts]
     # One buffer for all, since only a few of each size are kept for reuse.

@@ -57,9 +57,11 @@ class Segment:
                 has_one_shape = op.fixes_shape
         return has_one_shape
 
-    def draw(self, layout: Layout, keys: Callable[[], Array], read_boxes: ReadBoxes | None = None) -> Program:
+    def draw(
+        self, layout: Layout, keys: Callable[[], Array], read_boxes: ReadBoxes | None = None, grid: Array | None = None
+    ) -> Program:
         """`keys` returns the samples' random keys."""
-        program = Program(layout, read_boxes)
+        program = Program(layout, read_boxes, grid)
         for stream, op in enumerate(self.ops, self.first_stream):
             if op.draw:
                 op.draw(program, SampleRng(keys, stream))

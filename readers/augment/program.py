@@ -17,15 +17,25 @@ from readers.format.index import Array
 ReadBoxes = Callable[[], tuple[Array, Array]]
 
 
+def snap_to_grid(corner: Array, size: Array, grid: Array, *, is_size_fixed: bool) -> tuple[Array, Array]:
+    """Returns a crop's corner and size at multiples of `grid`. Raises ValueError if a fixed size is none."""
+    if is_size_fixed and (size % grid).any():
+        raise ValueError(
+            f"A pair is {grid.max()} times as small as its image, so the sides of a crop must be multiples of that."
+        )
+    return corner - corner % grid, np.maximum(size - size % grid, grid)
+
+
 class Program:
     """Ops call its methods in turn. `passes` stays empty while they change nothing."""
 
-    def __init__(self, layout: Layout, read_boxes: ReadBoxes | None = None) -> None:
+    def __init__(self, layout: Layout, read_boxes: ReadBoxes | None = None, grid: Array | None = None) -> None:
+        """With a `grid`, int64 [B, 2], crops keep to its multiples, and so cut no pixel of a smaller second image."""
         self.first = self.layout = layout
         self.passes: list[Pass] = []
-        self.moves: list[Move] = []  # as they were given, for masks and boxes
+        self.moves: list[Move] = []  # as they were given, for the labels
         self.active: Array | None = None  # bool [B], inside `only`
-        self._read_boxes = read_boxes
+        self._read_boxes, self._grid = read_boxes, grid
 
     @property
     def shapes(self) -> Array:
@@ -54,8 +64,11 @@ class Program:
 
     def crop(self, corner: Array, size: Array, padding: Padding = ZERO_PADDING) -> None:
         """`corner` and `size` are [B, 2] or [2]. Where a crop reaches outside its image, it is padded."""
-        shapes = self.shapes
+        shapes, is_size_fixed = self.shapes, size.ndim == 1
         corner, size = self.where_active(corner, 0), self.where_active(size, shapes)
+        if self._grid is not None:
+            grid = np.where((shapes % self._grid).any(1, keepdims=True), 1, self._grid)
+            corner, size = snap_to_grid(corner, size, grid, is_size_fixed=is_size_fixed)
         changes, reaches_outside = folding.crop_effect(shapes, corner, size)
         if changes:
             self.moves.append(Crop(shapes, corner, size, padding))
@@ -67,10 +80,11 @@ class Program:
         """Resizes with antialiasing. `size` is [B, 2] or [2], and `radii` has each sample's filter, or one for all."""
         size = self.where_active(size, self.shapes)
         if size.tobytes() != self.shapes.tobytes():
-            self.moves.append(Resize(self.shapes, size))
+            radii = np.full(len(size), radii)
+            self.moves.append(Resize(self.shapes, size, radii))
             stage = self._plain_stage()
             folding.add_resize(stage.table, size)
-            self._push(Stage(stage.table, np.full(len(size), radii)), size)
+            self._push(Stage(stage.table, radii), size)
 
     def flip(self, chosen: Array) -> None:
         """`chosen` is bool [B, 2]: whether to flip vertically, and horizontally."""
@@ -106,7 +120,7 @@ class Program:
     def warp(self, kind: int, matrices: Array, padding: Padding) -> None:
         """`matrices` is [B, 8], as `edits.py` describes them."""
         matrices = self.where_active(matrices, [1, 0, 0, 0, 1, 0, 0, 0])
-        self.moves.append(Warp(self.shapes, matrices, padding))
+        self.moves.append(Warp(self.shapes, matrices, padding, kind))
         self.edit(kind, *matrices.T[..., None], fill=padding.fill)
 
     def first_channel(self, channels: int) -> None:

@@ -1,11 +1,15 @@
 """Where a source's pixels go in its sample. Sizes are (height, width)."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 Size = tuple[int, int]
 # left, top, right, bottom in source pixels; fractions count
 Box = tuple[float, float, float, float]
+
+BUCKET_STEP = 64
+_MOST_ASPECT = 4
 
 # EXIF orientation: (transpose, then mirror left to right, then mirror top to bottom) makes the image upright.
 TURNS = {
@@ -67,10 +71,23 @@ class Geometry:
         return (left, top, right, bottom), self.content
 
 
+@cache
+def bucket_shapes(side: int) -> list[Size]:
+    """Returns the largest shapes of up to `side` squared pixels whose sides are multiples of BUCKET_STEP."""
+    units = side // BUCKET_STEP
+    wide = [(short, units**2 // short) for short in range(units, 0, -1) if units**2 // short <= _MOST_ASPECT * short]
+    between = [(units**2 // long, long) for long in range(units, wide[-1][1])]
+    shapes = sorted({*wide, *between}, key=lambda shape: shape[1] / shape[0])
+    shapes += [shape[::-1] for shape in shapes[1:]]
+    return [(BUCKET_STEP * height, BUCKET_STEP * width) for height, width in shapes]
+
+
 @lru_cache(maxsize=1024)
 def plan_geometry(source: Size, size: Size | None, fit: str) -> Geometry:
     height, width = source
     whole = (0, 0, width, height)
+    if size and fit == "bucket":
+        size = min(bucket_shapes(size[0]), key=lambda shape: abs(math.log(shape[1] * height / (shape[0] * width))))
     if size is None or fit == "stretch":
         return Geometry(source, whole, size or source, size or source)
     wider = width * size[0] >= height * size[1]

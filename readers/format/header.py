@@ -2,14 +2,15 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from readers.format.codecs import CODECS
 from readers.format.errors import RESTORE, NeedsUpgrade, PackError
-from readers.format.fields import Field
+from readers.format.fields import KINDS, Field
 from readers.format.files import File, checksum
-from readers.format.recipe import SPATIAL_KINDS, Recipe, Statistics
+from readers.format.recipe import Recipe, Statistics
 
 HEADER_NAME = "header.json"
 UNFINISHED_NAME = "packer-unfinished"
@@ -44,7 +45,7 @@ class Header:
     @property
     def version(self) -> int:
         """The lowest format version that can hold this pack, so that earlier releases open what they can."""
-        return 2 if self.recipe.ignore_exif else 1
+        return max([self.recipe.version, *(KINDS[field.kind].version for field in self.fields)])
 
     @property
     def samples(self) -> int:
@@ -57,12 +58,14 @@ class Header:
 
     @property
     def is_spatial(self) -> bool:
-        """Whether it has masks or boxes."""
-        return any(field.kind in SPATIAL_KINDS for field in self.fields)
+        """Whether it has labels that lie on the pixels."""
+        return any(KINDS[field.kind].is_spatial for field in self.fields)
 
-    @property
-    def has_masks(self) -> bool:
-        return "masks" in self.index
+    @cached_property
+    def record_columns(self) -> dict[str, int | None]:
+        """The columns that say where a sample's records are, each with its field's number, or None for the image."""
+        kinds = {number: KINDS[field.kind] for number, field in enumerate(self.fields)}
+        return {"records": None} | {kind.records_column(n): n for n, kind in kinds.items() if kind.has_record}
 
     def field_of_kind(self, kind: str) -> int | None:
         return next((number for number, field in enumerate(self.fields) if field.kind == kind), None)
@@ -73,6 +76,7 @@ class Header:
 
     def encode(self) -> bytes:
         document: dict[str, Any] = {"format": FORMAT, "version": self.version, **asdict(self)}
+        document["fields"] = [field.as_json() for field in self.fields]
         # Readers need not know of it, and those of version 1 refuse a recipe with a key that they do not know.
         if document["recipe"].pop("restart_markers"):
             document["restart_markers"] = True
@@ -93,6 +97,9 @@ class Header:
             raise ValueError("it does not match its own checksum")
         if document["recipe"]["codec"] not in CODECS:
             raise NeedsUpgrade(f"the codec {document['recipe']['codec']!r}")
+        for field in document["fields"]:
+            if field["kind"] not in KINDS:
+                raise NeedsUpgrade(f"a label of the kind {field['kind']!r}")
         return cls(
             recipe=Recipe(**document["recipe"], restart_markers=document.get("restart_markers", False)),
             statistics=Statistics(**document["statistics"]),

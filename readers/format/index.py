@@ -3,7 +3,7 @@
 import enum
 import io
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -58,6 +58,11 @@ class Ragged:
             data += text.encode("utf-8", "surrogateescape")
             bounds.append(len(data))
         return cls(np.array(bounds, "<i8"), np.frombuffer(data, "u1"))
+
+    @classmethod
+    def of_arrays(cls, arrays: Sequence[Array], dtype: np.dtype) -> "Ragged":
+        data = np.concatenate(arrays, dtype=dtype) if len(arrays) else np.empty(0, dtype)
+        return cls(np.cumsum([0, *map(len, arrays)], dtype="<i8"), data)
 
     def texts(self) -> list[str]:
         data = self.data.tobytes()

@@ -37,7 +37,7 @@ class MappedRecords:
         """Asks for the records that may not be in memory."""
         if self._stays_in_memory:
             samples = samples[self._addresses[samples] == 0]
-        for name in self.pack.header.index.keys() & {"records", "masks"} if len(samples) else ():
+        for name in self.pack.header.record_columns if len(samples) else ():
             self.pack.store.prefetch(self.pack.column(name)[samples])
 
     def _check(self, samples: Array) -> bool:

@@ -2,15 +2,17 @@
 
 import json
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from readers.format.annotations import decode_mask, finish_mask
 from readers.format.codecs import make_codec
 from readers.format.errors import RESTORE, PackError
+from readers.format.fields import KINDS
+from readers.format.fields.boxes import BoxesKind
 from readers.format.files import checksum
 from readers.format.geometry import Geometry, Size, plan_geometry
 from readers.format.header import Header, read_header
@@ -84,7 +86,7 @@ class Pack:
         found = "several splits" if name is None else f"no split {name!r}"
         raise PackError(f"{self.root} has {found}. Pass split= one of: {', '.join(repr(s.name) for s in splits)}.")
 
-    def shapes(self, samples: Array) -> Array:
+    def shapes(self, samples: Array | list[int]) -> Array:
         """Returns int64 [N, 2]: the stored images' heights and widths."""
         shapes = np.empty((len(samples), 2), np.int64)
         shapes[:, 0], shapes[:, 1] = self.records["height"][samples], self.records["width"][samples]
@@ -96,17 +98,26 @@ class Pack:
 
     def image_id(self, sample: int) -> int | str:
         """The source's own, in a pack with boxes."""
-        return json.loads(self.ragged(f"field{self.header.field_of_kind('boxes')}-ids").text(sample))
+        return BoxesKind.image_id(self, f"field{self.header.field_of_kind('boxes')}", sample)
 
-    def mask(self, sample: int) -> Array:
-        """[H, W] class ids, in the narrowest integer type that holds them."""
+    def labels(self, number: int, samples: Iterable[int]) -> list[Any]:
+        """Returns what the index has of field `number` for those samples."""
+        return KINDS[self.header.fields[number].kind].read(self, f"field{number}", samples)
+
+    def records_of(self, number: int) -> Array:
+        """Returns the RECORDs of a field that has one for each sample."""
+        return self.column(KINDS[self.header.fields[number].kind].records_column(number))
+
+    def load(self, number: int, sample: int) -> Any:
+        """Returns what that field's record holds, as the caller's own."""
         try:
-            record, shape = self.read(sample, self.column("masks"))
-            ids = decode_mask(record, *shape)
+            return self.decode_field(number, sample, *self.read(sample, self.records_of(number)))
         except ValueError as error:
             raise self.undecodable(sample, error) from error
-        binary, canvas = bool(self.header.fields[-1].binary), self.records.item(sample)[4:6]
-        return finish_mask(ids, canvas, binary=binary, ignore_index=self.header.recipe.ignore_index)
+
+    def decode_field(self, number: int, sample: int, record: Array, shape: Size) -> Any:
+        field, canvas = self.header.fields[number], self.records.item(sample)[4:6]
+        return KINDS[field.kind].decode(field, record, shape, canvas, self.header.recipe)
 
     def read(self, sample: int, records: Array | None = None) -> tuple[Array, Size]:
         """Returns a record's checked bytes (uint8, the caller's own) and its shape. By default it is the image's."""

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-FITS = ("crop", "short", "pad", "stretch")
+FITS = ("crop", "short", "pad", "stretch", "bucket")
 FILTERS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}  # each with its radius
 CHROMAS = ("444", "422", "420")
 MODES = ("rgb", "gray", "gray16")
 LABEL_KINDS = ("class", "multi-label", "number", "vector", "text")
-SPATIAL_KINDS = ("boxes", "mask")
 MAX_SIDE = 16_384
 
 
@@ -25,7 +24,7 @@ class Recipe:
     background: tuple[int, int, int] = (255, 255, 255)  # what shows through transparency
     max_megapixels: int = 250
     ignore_icc: bool = False
-    ignore_exif: bool = False  # needs format version 2
+    ignore_exif: bool = False
     range: tuple[float, float] | None = None  # the values of black and white in 16-bit and float images
     ignore_index: int = 255  # what a mask's padding holds
     mask_colours: tuple[int, ...] = ()  # each class's colour, as 0xRRGGBB
@@ -40,6 +39,15 @@ class Recipe:
         ):
             if value not in known:
                 raise ValueError(f"{value!r} is not one of {', '.join(known)}")
+
+    @property
+    def version(self) -> int:
+        """The lowest format version that can hold it."""
+        return 2 if self.ignore_exif or self.fit == "bucket" else 1
+
+    @property
+    def gives_one_shape(self) -> bool:
+        return bool(self.size) and self.fit not in ("short", "bucket")
 
     @property
     def channels(self) -> int:

@@ -12,13 +12,14 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
+from readers.loader.buckets import BucketSampler
 from readers.loader.loader import Loader
 from readers.loader.position import Position, to_state
 
 
 def prepare(accelerator: Any, *objects: Any, device_placement: list[bool | None] | None = None) -> Any:
     """Does as `accelerator.prepare(*objects)`, and prepares each `Loader` as that would a `DataLoader`."""
-    stand_ins = [_stand_in(each) if isinstance(each, Loader) else each for each in objects]
+    stand_ins = [_stand_in(each, accelerator.num_processes) if isinstance(each, Loader) else each for each in objects]
     prepared = accelerator.prepare(*stand_ins, device_placement=device_placement)
     for given, result in zip(objects, prepared if len(objects) > 1 else [prepared], strict=True):
         if isinstance(given, Loader):
@@ -44,10 +45,17 @@ def load_with(prepared: Any, seed: int, **options: Any) -> None:
     prepared.loader = loader
 
 
-def _stand_in(loader: Loader) -> DataLoader[Any]:
+def _stand_in(loader: Loader, ranks: int) -> DataLoader[Any]:
     order = loader.order
     if order.rank is not None or order.world_size is not None or not order.pad_ranks:
         raise ValueError("Accelerate shards a prepared loader, so leave out rank=, world_size= and pad_ranks=.")
+    if order.by_shape:
+        from accelerate.utils import broadcast_object_list
+
+        # Accelerate would fill up a short batch with samples of other shapes.
+        options = {"fill_last": ranks > 1, "seed": broadcast_object_list([loader.seed])[0], "world_size": 1}
+        batches = BucketSampler(loader.dataset, order.batch_size, order.shuffle, order.drop_last, **options)
+        return DataLoader(loader.dataset, batch_sampler=batches)
     if order.batch_sampler is not None:
         return DataLoader(loader.dataset, batch_sampler=order.batch_sampler)  # type: ignore[arg-type]
     return DataLoader(loader.dataset, order.batch_size, order.shuffle, order.sampler, drop_last=order.drop_last)

@@ -98,7 +98,7 @@ def _stack_images(images: list[Any], name: Callable[[int], str], threads: Thread
             raise ValueError(
                 f"Samples of unequal shape cannot form a batch: {name(0)} is {one} and {name(i)} is {other}. Give the "
                 "dataset a transform with a fixed output size (RandomResizedCrop, or Resize then CenterCrop), build "
-                "the pack with --size and --fit crop or pad, or pass a collate_fn."
+                "the pack with --size and --fit crop or pad, batch with readers.BucketSampler, or pass a collate_fn."
             )
         if image.dtype != first.dtype:
             raise ValueError(

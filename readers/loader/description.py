@@ -61,7 +61,7 @@ class DatasetDescription:
             name = step.name if step.view is None else f"view {step.view}, {step.name}"
             yield f"  {name}: " + (f"fused, on {step.device}" if step.is_fused else f"per sample, on {self.workers}")
         if self.is_spatial:
-            yield f"  masks and boxes: follow each sample, on {self.workers}"
+            yield f"  masks, boxes and pairs: follow each sample, on {self.workers}"
         if self.costliest:
             yield f"  {self.costliest}"
 

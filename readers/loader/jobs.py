@@ -59,10 +59,10 @@ def samples_to_merge(flat: FlatDataset, plans: dict[int, Plan], cache: str | Non
         return 0
     recipe, segment = dataset.pack.header.recipe, plans[0].first
     last_segments = [view.first for view in plans[0].view_plans(segment.after)]
-    has_one_shape = segment.gives_one_shape(has_one_shape=bool(recipe.size) and recipe.fit != "short")
+    has_one_shape = segment.gives_one_shape(has_one_shape=recipe.gives_one_shape)
     if last_segments:
         has_one_shape = all(last.gives_one_shape(has_one_shape=has_one_shape) for last in last_segments)
-    if not has_one_shape or "boxes" in dataset.target_reader.kinds:
+    if not has_one_shape or "boxes" in dataset.target_reader.traits:
         return 0
     shapes = dataset.pack.shapes(flat.index[:_MERGED_SAMPLES])
     first = Layout(shapes[:1], dataset.stored_dtype, recipe.channels)

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from readers.collation import collate
 from readers.format.files import RunningChecksum
 from readers.loader import samplers
+from readers.loader.buckets import needs_buckets
 from readers.loader.description import DatasetDescription
 from readers.loader.generators import seeded
 from readers.loader.iterator import LoaderIterator
@@ -102,6 +103,7 @@ class Loader:
             rank=rank,
             world_size=world_size,
             pad_ranks=pad_ranks,
+            by_shape=sampler is None and batch_sampler is None and needs_buckets(dataset),
         )
         self._seed_was_given, self._seed_is_shared, self._seed_key = seed is not None, False, None
         if seed is None:
@@ -189,6 +191,7 @@ class Loader:
     def __repr__(self) -> str:
         rank, world_size = self.order.ranks
         sharding = f", rank {rank} of {world_size}" if world_size > 1 and self.order.shards else ""
+        sharding += ", batches by shape" if self.order.by_shape else ""
         title = f"Loader(batch_size={self.batch_size}, device={self.device}, threads={self.threads}{sharding})"
         return "\n  ".join([title, *(line for dataset in self.describe() for line in dataset.lines())])
 

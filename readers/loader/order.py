@@ -15,9 +15,10 @@ from torch.utils.data import DistributedSampler
 from readers.augment.rng import sample_keys
 from readers.format.index import Array
 from readers.loader import samplers
+from readers.loader.buckets import batches_by_bucket, buckets_of, count_batches
 from readers.loader.options import check_counts
 from readers.loader.position import EpochLayout, Position
-from readers.loader.ranks import accelerate_shards, distributed, expected_world_size
+from readers.loader.ranks import accelerate_shards, distributed, expected_world_size, places_on
 
 DEFAULT_BATCH_SIZE = 256
 
@@ -49,6 +50,7 @@ class Order:
     rank: int | None
     world_size: int | None
     pad_ranks: bool
+    by_shape: bool = False  # whether each batch takes samples of one stored shape
 
     def __post_init__(self) -> None:
         check_counts(batch_size=self.batch_size, world_size=self.world_size)
@@ -140,13 +142,20 @@ class Order:
     def fixed_share(self) -> Array | None:
         """Returns the indices that this rank reads, if they are known to be the same in every epoch."""
         if self.given_sampler is None:
-            return None if self.shuffle else self._own(0, 0)[0]
+            if self.shuffle:
+                return None
+            return (
+                np.concatenate([np.empty(0, np.int64), *self._by_shape(0, 0)]) if self.by_shape else self._own(0, 0)[0]
+            )
         return samplers.fixed_indices(self.given_sampler)
 
     def batches(self, seed: int, position: Position) -> Iterator[Batch]:
         """Yields every batch of the pass that `position` is in, from the first."""
         if self.batch_sampler is not None:
-            yield from self._given_batches(seed, position)
+            yield from self._whole_batches(self._draws(seed, position.epoch, _BLOCK_BATCHES), seed, position)
+            return
+        if self.by_shape:
+            yield from self._whole_batches(filter(None, [self._by_shape(seed, position.epoch)]), seed, position)
             return
         epoch = position.epoch
         if self.sampler is None:
@@ -167,10 +176,15 @@ class Order:
             for start in range(0, end, self.batch_size):
                 yield Batch(indices[start : start + self.batch_size], keys[start : start + self.batch_size])
 
-    def _given_batches(self, seed: int, position: Position) -> Iterator[Batch]:
-        """Peeks and reshuffles move a batch sampler's batches as wholes."""
+    def _by_shape(self, seed: int, epoch: int) -> list[Array]:
+        rng = np.random.default_rng([seed, epoch]) if self.shuffle else None
+        batches = batches_by_bucket(buckets_of(self.dataset), self.batch_size, rng, drop_last=self.drop_last)
+        return [batches[place % len(batches)] for place in self._places_on(self.ranks[0], len(batches))]
+
+    def _whole_batches(self, blocks: Iterable[list[Any]], seed: int, position: Position) -> Iterator[Batch]:
+        """Takes lists of batches, which peeks and reshuffles move as wholes."""
         uses, peeked = np.zeros(self.samples, np.int64), position.peeked
-        for block in self._draws(seed, position.epoch, _BLOCK_BATCHES):
+        for block in blocks:
             if not all(isinstance(batch, Sized) and len(batch) for batch in block):
                 raise TypeError("batch_sampler must yield lists of indices, and no empty ones.")
             indices, repeats = self._counted(list(chain.from_iterable(block)), uses)
@@ -187,15 +201,16 @@ class Order:
     def _batches_on(self, rank: int) -> int:
         if self.batch_sampler is not None:
             return len(self.batch_sampler)  # type: ignore[arg-type]
+        if self.by_shape:
+            batches = count_batches(buckets_of(self.dataset), self.batch_size, drop_last=self.drop_last)
+            return len(self._places_on(rank, batches))
         samples = self.samples if self.sampler is None else len(self.sampler)  # type: ignore[arg-type]
         if self.shards:
             samples = len(self._places_on(rank, samples))
         return samples // self.batch_size if self.drop_last else -(-samples // self.batch_size)
 
     def _places_on(self, rank: int, samples: int) -> range:
-        """Returns a rank's places in an order. Those past its end are padding, and stand for its first samples."""
-        world_size = self.ranks[1]
-        return range(rank, -(-samples // world_size) * world_size if self.pad_ranks else samples, world_size)
+        return places_on(rank, self.ranks[1], samples, pad=self.pad_ranks)
 
     def _splits_by_epoch(self) -> bool:
         world_size = self.world_size or expected_world_size()

@@ -32,7 +32,7 @@ from readers.loader.tensors import needs_floats, pinned, to_device, with_image_l
 from readers.loader.threads import Threads
 from readers.loader.worker_choice import Choice
 from readers.machine import usable_memory_bytes
-from readers.targets import stored_corners
+from readers.targets.boxes import stored_corners
 
 # Batch kernels need about this much scratch memory for each pixel that they work on.
 _SCRATCH_BYTES_PER_PIXEL = 16
@@ -161,6 +161,7 @@ class Pipeline:
             call=dataset.run,
             workers=threads,
             read_boxes=partial(stored_corners, dataset.pack, samples),
+            grid=dataset.target_reader.grid(samples),
             dtype=None if self._collate_fn else self._dtype,
             run_on_device=run_on_device if self._ends_on_device(plans) else None,
         )

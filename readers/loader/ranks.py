@@ -23,3 +23,8 @@ def accelerate_shards() -> bool:
     """Whether an `Accelerator` runs this job on several ranks. It expects to shard the loaders itself."""
     state = sys.modules.get("accelerate.state")
     return state is not None and state.is_initialized() and distributed() and dist.get_world_size() > 1
+
+
+def places_on(rank: int, world_size: int, count: int, *, pad: bool) -> range:
+    """Returns a rank's places in an order. Those past its end are padding, and stand for its first entries."""
+    return range(rank, -(-count // world_size) * world_size if pad else count, world_size)

@@ -14,6 +14,7 @@ SUITES = (
     "scaling",
     "recipes",
     "annotated",
+    "richer",
     "cold",
     "scale",
     "looking",

@@ -3,15 +3,28 @@
 import json
 import posixpath
 import re
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packer.errors import BuildError
 from packer.options import Options
-from packer.sources.boxes.objects import Box, Objects, box_source, declared_shape, notes_on_left_out, numbers
+from packer.sources.boxes.keypoints import keypoint_details
+from packer.sources.boxes.objects import (
+    Box,
+    Objects,
+    Rle,
+    Segmentations,
+    box_source,
+    declared_shape,
+    notes_on_left_out,
+    numbers,
+    polygon_of,
+)
 from packer.sources.finder import Finder, are_all_missing, as_path, read_found
 from packer.sources.limits import TOO_DEEP, check_regular
 from packer.sources.progress import counted
@@ -22,10 +35,14 @@ from packer.sources.splits import split_in
 # As COCO itself, CVAT and Roboflow name them
 COCO_NAME = re.compile(r"(.*/)?(instances(_[^/]*)?|_annotations\.coco)\.json", re.IGNORECASE)
 CAPTIONS_NAME = re.compile(r"(.*/)?captions_[^/]*\.json", re.IGNORECASE)
+KEYPOINTS_NAME = re.compile(r"(.*/)?([^/]*_)?keypoints(_[^/]*)?\.json", re.IGNORECASE)
+# `packer export` writes other labels under this key of each image, and their kinds and classes under that of the file.
+OTHER_LABELS = "packer_labels"
 
 _LISTS = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
 _OWN_KEYS = re.compile(rb'"(file_name|image_id|licenses|categories)"')
-_LEFT_OUT = {"segmentation": "polygons or RLE masks", "keypoints": "sets of keypoints"}
+# An annotation's keys beside its box, each with the label that it gives and what to call it
+_EXTRAS = {"segmentation": ("instances", "polygons or RLE masks"), "keypoints": ("keypoints", "sets of keypoints")}
 
 
 class _Document(NamedTuple):
@@ -35,6 +52,15 @@ class _Document(NamedTuple):
     values: list[Any]  # for each of the paths: its Objects, or a list of its classes or captions
     orphans: int  # annotations that name no listed image
     left_out: Counter[str]
+    keypoints: dict[str, Any] | None  # their details, if they were asked for
+    other_labels: dict[str, Column]
+
+
+class _Extras(NamedTuple):
+    """What to read beside each box."""
+
+    has_segmentation: bool
+    keypoint_count: int
 
 
 def starts_as_coco(head: bytes) -> bool:
@@ -47,7 +73,7 @@ def open_coco(options: Options, names: Sequence[str] = ()) -> Source:
     root = options.root or (home.parent if not names and home.name.lower() == "annotations" else home)
     names = names or [options.source.name]
     splits = splits_of_paths([name[: -len(".json")] for name in names]) if len(names) > 1 else [split_in(names[0])]
-    documents = {name: _read(home / name, options.on_listed) for name in names}
+    documents = {name: _read(home / name, options) for name in names}
     column, *others = {document.column for document in documents.values()} - {None} or {"boxes"}
     if others:
         raise BuildError(f"The files {', '.join(names[:5])} hold different kinds of labels. Give one as the source.")
@@ -77,8 +103,20 @@ def open_coco(options: Options, names: Sequence[str] = ()) -> Source:
     notes += finder.notes + notes_on_left_out(sum((document.left_out for document in documents.values()), Counter()))
     categories = dict(sorted(categories.items(), key=lambda pair: pair[1]))
     if column == "boxes":
-        return box_source("coco", root, entries, categories, notes, options)
+        points = [document.keypoints for document in documents.values() if document.keypoints]
+        if any(details != points[0] for details in points):
+            raise BuildError(f"The files {', '.join(names[:5])} name different keypoints. Mend them.")
+        source = box_source("coco", root, entries, categories, notes, options, points[0] if points else None)
+        return replace(source, columns=source.columns | _other_labels(list(documents.values())))
     return _without_boxes(str(column), root, entries, tuple(categories), notes)
+
+
+def _other_labels(documents: Sequence[_Document]) -> dict[str, Column]:
+    return {
+        name: replace(column, values=[cell for document in documents for cell in document.other_labels[name].values])
+        for name, column in documents[0].other_labels.items()
+        if all(name in document.other_labels for document in documents)
+    }
 
 
 def _without_boxes(
@@ -98,16 +136,30 @@ def _without_boxes(
     return Source(kind="coco", items=items, columns={name: column}, labels=(name,), read=read, notes=notes)
 
 
-def _read(path: Path, on_listed: Callable[[int], None]) -> _Document:
+def _read(path: Path, options: Options) -> _Document:
     check_regular(path)
+    wanted = {key for key, (label, _) in _EXTRAS.items() if options.asks_for(label)}
     try:
-        document = json.loads(path.read_bytes(), object_hook=_without_polygons)
-        paths = [as_path(image["file_name"]) for image in document["images"]]
-        annotations = document.get("annotations") or ()
-        column = _column_of(annotations)
+        document = json.loads(
+            path.read_bytes(), object_hook=_compacted if "segmentation" in wanted else _without_polygons
+        )
+        images, annotations = document["images"], document.get("annotations") or ()
+        paths, column = [as_path(image["file_name"]) for image in images], _column_of(annotations)
         classes = _classes(document["categories"] if column in ("boxes", "label") else document.get("categories", []))
-        left_out = Counter(what for entry in annotations for key, what in _LEFT_OUT.items() if entry.get(key))
-        return _Document(column, classes, paths, *_values(document, column, classes, on_listed), left_out)
+        present = Counter(key for entry in annotations for key in _EXTRAS if entry.get(key))
+        left_out = Counter({_EXTRAS[key][1]: count for key, count in present.items() if key not in wanted})
+        keypoints = _keypoint_details(document) if "keypoints" in wanted else None
+        extras = _Extras(
+            "segmentation" in wanted and "segmentation" in present, len(keypoints["names"]) if keypoints else 0
+        )
+        other_labels = {
+            f["name"]: Column(
+                [image[OTHER_LABELS][f["name"]] for image in images], f["kind"], tuple(f["classes"]) or None
+            )
+            for f in document.get(OTHER_LABELS, ())
+        }
+        values, orphans = _values(document, column, classes, extras, options)
+        return _Document(column, classes, paths, values, orphans, left_out, keypoints, other_labels)
     except RecursionError:
         raise BuildError(f"{path} is not a COCO file ({TOO_DEEP}). Export it again.") from None
     except (ValueError, LookupError, TypeError) as error:
@@ -123,12 +175,38 @@ def _without_polygons(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
+def _compacted(entry: dict[str, Any]) -> dict[str, Any]:
+    """Turns a segmentation into a shape, which takes a quarter of the memory, or else into what is wrong with it."""
+    if shape := entry.get("segmentation"):
+        try:
+            if isinstance(shape, dict):
+                counts = shape["counts"] if isinstance(shape["counts"], str) else tuple(map(int, shape["counts"]))
+                entry["segmentation"] = Rle(int(shape["size"][0]), int(shape["size"][1]), counts)
+            else:  # A piece with under three corners covers nothing, and real files have a few.
+                pieces = shape if isinstance(shape[0], list) else [shape]
+                entry["segmentation"] = tuple(map(polygon_of, [own for own in pieces if len(own) > 4] or pieces))
+        except (ValueError, LookupError, TypeError, OverflowError) as error:
+            entry["segmentation"] = f"a segmentation is no list of polygons or RLE mask: {error}"
+    return entry
+
+
+def _keypoint_details(document: dict[str, Any]) -> dict[str, Any] | None:
+    with_names = [category for category in document.get("categories", ()) if category.get("keypoints")]
+    if any(category["keypoints"] != with_names[0]["keypoints"] for category in with_names):
+        raise ValueError("its categories have different keypoints; pack each from a file of its own")
+    if with_names:
+        names = with_names[0]["keypoints"]
+        return keypoint_details(len(names), names, with_names[0].get("flip_idx"))
+    first = next((entry["keypoints"] for entry in document.get("annotations") or () if entry.get("keypoints")), None)
+    return keypoint_details(len(first) // 3, None, None) if first else None
+
+
 def _column_of(annotations: Sequence[dict[str, Any]]) -> str | None:
     if not all(isinstance(entry, dict) for entry in annotations):
         raise ValueError("an annotation is no object")
     if any(entry.get("bbox") for entry in annotations):
         return "boxes"
-    if any(entry.get(key) for entry in annotations for key in (*_LEFT_OUT, "segments_info")):
+    if any(entry.get(key) for entry in annotations for key in (*_EXTRAS, "segments_info")):
         raise ValueError("its annotations have polygons, segments or keypoints, but no bbox")
     if any("caption" in entry for entry in annotations):
         return "caption"
@@ -151,7 +229,7 @@ def _classes(categories: list[dict[str, Any]]) -> dict[int, str]:
 
 
 def _values(
-    document: dict[str, Any], column: str | None, classes: dict[int, str], on_listed: Callable[[int], None]
+    document: dict[str, Any], column: str | None, classes: dict[int, str], extras: _Extras, options: Options
 ) -> tuple[list[Any], int]:
     """Returns each image's value, and the number of annotations that belong to no image."""
     by_image = defaultdict(list)
@@ -160,23 +238,44 @@ def _values(
     if len({str(_id(image["id"])) for image in document["images"]}) < len(document["images"]):
         raise ValueError("two images have the same id")
     found: list[Any] = []
-    for image in counted(document["images"], on_listed):
+    for image in counted(document["images"], options.on_listed):
         annotations = by_image.pop(str(_id(image["id"])), [])
         if column == "caption":
             found.append([str(annotation["caption"]) for annotation in annotations])
         elif column == "label":
             found.append([_class_of(annotation, classes) for annotation in annotations])
         else:
-            found.append(_objects(image, annotations, classes))
+            found.append(_objects(image, annotations, classes, extras))
     return found, sum(map(len, by_image.values()))
 
 
-def _objects(image: dict[str, Any], annotations: list[dict[str, Any]], classes: dict[int, str]) -> Objects:
+def _objects(
+    image: dict[str, Any], annotations: list[dict[str, Any]], classes: dict[int, str], extras: _Extras
+) -> Objects:
     try:
         boxes = [_box(annotation, classes) for annotation in annotations]
-        return Objects(_id(image["id"]), boxes, declared_shape(image.get("height"), image.get("width")))
+        objects = Objects(_id(image["id"]), boxes, declared_shape(image.get("height"), image.get("width")))
+        if extras.has_segmentation:
+            objects = objects._replace(segmentations=Segmentations(tuple(map(_shape_of, annotations))))
+        if extras.keypoint_count:
+            objects = objects._replace(keypoints=[_keypoints_of(each, extras.keypoint_count) for each in annotations])
+        return objects
     except (ValueError, KeyError, TypeError) as error:
         return Objects(_id(image["id"]), problem=f"its annotation is malformed ({error})")
+
+
+def _shape_of(annotation: dict[str, Any]) -> Any:
+    shape = annotation.get("segmentation") or "an object has no segmentation"
+    if isinstance(shape, str):
+        raise ValueError(shape)
+    return shape
+
+
+def _keypoints_of(annotation: dict[str, Any], count: int) -> Sequence[float]:
+    values = numbers(annotation.get("keypoints") or [0] * 3 * count)
+    if len(values) != 3 * count or not set(values[2::3]) <= {0, 1, 2}:
+        raise ValueError(f"keypoints must be x, y and a visibility of 0, 1 or 2, for each of {count} points")
+    return array("d", values)
 
 
 def _class_of(annotation: dict[str, Any], classes: dict[int, str]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from packer.errors import BuildError
 from packer.options import Options
-from packer.sources.boxes.coco import CAPTIONS_NAME, COCO_NAME, open_coco, starts_as_coco
+from packer.sources.boxes.coco import CAPTIONS_NAME, COCO_NAME, KEYPOINTS_NAME, open_coco, starts_as_coco
 from packer.sources.boxes.voc import SEGMENTATION_LIST, annotation_files, open_voc
 from packer.sources.layout import has_classes
 from packer.sources.limits import HEAD_BYTES, read_head
@@ -23,9 +23,10 @@ _FILES_TO_TRY = 20
 
 def open_boxes(options: Options, tree: Folder, others: list[str]) -> Source | None:
     """With --masks, boxes must be asked for, but VOC's lists still give the splits."""
-    wanted = options.label_names == ("boxes",) or not (
-        options.labels or options.masks or "label" in named_parts(options)
-    )
+    if options.asks_for("keypoints") and (files := sorted(filter(KEYPOINTS_NAME.fullmatch, others))):
+        return open_coco(options, files)
+    wanted = any(map(options.asks_for, ("boxes", "keypoints"))) or (options.asks_for("instances") and not options.masks)
+    wanted = wanted or not (options.labels or options.masks or "label" in named_parts(options))
     if wanted and (files := sorted(filter(COCO_NAME.fullmatch, others)) or _coco_by_content(options, tree, others)):
         return open_coco(options, files)
     if options.label_names == ("caption",) and (files := sorted(filter(CAPTIONS_NAME.fullmatch, others))):

@@ -1,6 +1,8 @@
 """What the three sources of boxes have in common."""
 
+import marshal
 import math
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +11,8 @@ from typing import Any, NamedTuple
 from packer.errors import AmbiguousSource, BuildError, Meaning
 from packer.options import Options
 from packer.sources.finder import read_found
-from packer.sources.source import Annotation, Column, Item, Source
+from packer.sources.source import Column, Item, Part, Source
+from readers.format.files import checksum
 
 _CONVENTIONS = {
     "coco": "x, y, width and height in pixels",
@@ -38,6 +41,34 @@ class Objects(NamedTuple):
     shape: tuple[int, int] | None = None  # the height and width that it gives the image
     relative: bool = False  # whether the corners are fractions of those
     problem: str | None = None
+    segmentations: "Segmentations | None" = None  # if they were asked for
+    keypoints: Sequence[Sequence[float]] = ()  # likewise: for each box, x, y and the visibility of each point
+
+
+class Rle(NamedTuple):
+    height: int
+    width: int
+    counts: str | tuple[int, ...]
+
+
+class Segmentations(NamedTuple):
+    """The shape of each of an image's boxes: a mask, or polygons, each as the bytes of its float64 x and y."""
+
+    shapes: tuple[Rle | tuple[bytes, ...], ...]
+    relative: bool = False
+
+    def as_part(self) -> Part:
+        data = marshal.dumps(
+            (list(map(tuple, self.shapes)), self.relative), 2
+        )  # a version that depends on values alone
+        return Part(len(data), checksum(data), value=self)
+
+
+def polygon_of(values: Sequence[Any]) -> bytes:
+    """Raises ValueError or TypeError unless they are the x and y of three corners or more."""
+    if len(values) < 6 or len(values) % 2:
+        raise ValueError(f"a polygon has {len(values)} numbers, and not the x and y of three corners or more")
+    return array("d", values).tobytes()
 
 
 def numbers(values: Iterable[Any]) -> list[float]:
@@ -61,28 +92,35 @@ def box_source(
     categories: Mapping[str, int],
     notes: list[str],
     options: Options,
+    keypoints: dict[str, Any] | None = None,
 ) -> Source:
-    """`categories` has the class names in order, each with the source's own id for it."""
+    """`categories` has the class names in order, each with the source's own id. `keypoints` are their details."""
     if not entries or not categories:
         problem = next((f" {objects.problem}." for _, objects in entries if objects.problem), "")
         raise BuildError(f"The {kind.upper()} dataset in {root} has no {'classes' if entries else 'images'}.{problem}")
     sides = [max(box.right, box.bottom) for _, objects in entries if not objects.relative for box in objects.boxes]
     if sides and 0 < max(sides) <= 1:
         raise BuildError(f"Every box lies within the first pixel. {kind.upper()} boxes are in pixels, not fractions.")
-    if not (options.labels or options.masks):
-        _check_boxes_are_inside(kind, entries)
-    items = [item.annotated(Annotation(shape=objects.shape, problem=objects.problem)) for item, objects in entries]
+    if not ("boxes" in options.label_names or options.masks):
+        _check_boxes_are_inside(kind, entries, options)
+    items = [item.annotated(objects.shape, objects.problem) for item, objects in entries]
     column = Column([objects for _, objects in entries], "boxes", tuple(categories), tuple(categories.values()))
+    columns = {"boxes": column}
+    if any(objects.segmentations for _, objects in entries):
+        parts = [(objects.segmentations or Segmentations(())).as_part() for _, objects in entries]
+        columns["instances"] = Column(parts, "instances")
+    if keypoints:
+        columns["keypoints"] = Column([objects.keypoints for _, objects in entries], "keypoints", details=keypoints)
     read = partial(read_found, str(root.resolve()))
-    return Source(kind=kind, items=items, columns={"boxes": column}, labels=("boxes",), read=read, notes=notes)
+    return Source(kind=kind, items=items, columns=columns, labels=("boxes",), read=read, notes=notes)
 
 
 def notes_on_left_out(counts: Mapping[str, int]) -> list[str]:
     listed = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    return [f"Annotations left out, of which only the boxes are packed: {listed}"] if listed else []
+    return [f"Annotations left out, which --label instances or --label keypoints can add: {listed}"] if listed else []
 
 
-def _check_boxes_are_inside(kind: str, entries: Sequence[tuple[Item, Objects]]) -> None:
+def _check_boxes_are_inside(kind: str, entries: Sequence[tuple[Item, Objects]], options: Options) -> None:
     """Corners that are written where a width and a height belong, or the reverse, put most boxes out of place."""
     total, outside = 0, []
     for item, objects in entries:
@@ -93,7 +131,7 @@ def _check_boxes_are_inside(kind: str, entries: Sequence[tuple[Item, Objects]]) 
         raise AmbiguousSource(
             f"{len(outside):,} of {total:,} boxes are empty or run past their image's edge, such as one of "
             f"{outside[0]}. {kind.upper()} boxes are {_CONVENTIONS[kind]}. Mend them if they are written otherwise.",
-            [Meaning("To go ahead, and clip them", {"label": "boxes"})],
+            [Meaning("To go ahead, and clip them", {"label": ["boxes", *options.label_names]})],
         )
 
 

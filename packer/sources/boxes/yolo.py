@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 
 from packer.errors import AmbiguousSource, BuildError, Meaning
 from packer.options import Options
-from packer.sources.boxes.objects import Box, Objects, box_source, notes_on_left_out, numbers
+from packer.sources.boxes.keypoints import keypoint_details
+from packer.sources.boxes.objects import Box, Objects, Segmentations, box_source, notes_on_left_out, numbers, polygon_of
 from packer.sources.finder import Finder, as_path
 from packer.sources.folder import scan
 from packer.sources.limits import MAX_LABEL_FILE_BYTES, MAX_YAML_BYTES, TOO_DEEP, read_whole
@@ -28,12 +29,23 @@ _MOST_FRACTION = 1.5
 _FILES_TO_TRY = 200
 
 
+class _Reading(NamedTuple):
+    """How to read a row."""
+
+    names: dict[int, str]
+    has_keypoints: bool
+    keypoint_count: int  # 0 unless they are asked for
+    wants_polygons: bool
+
+
 def open_yolo(options: Options) -> Source:
     document, names = _read_yaml(options.source)
     home = options.source.absolute().parent
     root = options.root or _first_there(home / as_path(document.get("path")), home) or home
     entries, notes, used, left_out = [], [], set[Path](), Counter[str]()
     has_keypoints = "kpt_shape" in document
+    keypoints = _keypoint_details(options.source, document) if has_keypoints and options.asks_for("keypoints") else None
+    reading = _Reading(names, has_keypoints, len(keypoints["names"]) if keypoints else 0, options.asks_for("instances"))
     for split in filter(document.get, _SPLITS):
         places = document[split] if isinstance(document[split], list) else [document[split]]
         # Roboflow writes ../train/images for a folder that is beside the file, and a test folder that it leaves out.
@@ -48,10 +60,10 @@ def open_yolo(options: Options) -> Source:
         items = [item for path in paths for item in _images(options, root, path, split)]
         files = [_label_file(root, item.path) for item in counted(items, options.on_listed)]
         used.update(filter(None, files))
-        if not (has_keypoints or options.labels):
+        if not (has_keypoints or {"boxes", "instances"} & set(options.label_names)):
             _check_for_keypoints(options.source, list(filter(None, files)))
         entries += [
-            (item, _objects(item, file, names, has_keypoints, left_out))
+            (item, _objects(item, file, reading, left_out))
             for item, file in counted(zip(items, files, strict=True), options.on_listed)
         ]
         if items and not any(files) and split != "test":
@@ -65,7 +77,7 @@ def open_yolo(options: Options) -> Source:
     if unused := _unused_label_files(used):
         notes.append(f"Label files ignored for having no image: {len(unused):,}, such as {unused[0]}")
     notes += notes_on_left_out(left_out)
-    return box_source("yolo", root, entries, {names[i]: i for i in sorted(names)}, notes, options)
+    return box_source("yolo", root, entries, {names[i]: i for i in sorted(names)}, notes, options, keypoints)
 
 
 def _read_yaml(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
@@ -88,6 +100,17 @@ def _read_yaml(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
     except (yaml.YAMLError, ValueError) as error:
         found = " ".join(str(error).split())
     raise BuildError(f"{path} is not a YOLO dataset file with train, val and names ({found}).")
+
+
+def _keypoint_details(path: Path, document: dict[str, Any]) -> dict[str, Any]:
+    try:
+        names = document.get("kpt_names")
+        names = next(iter(names.values())) if isinstance(names, dict) else names
+        for key, value in (("kpt_names", names), ("flip_idx", document.get("flip_idx"))):
+            _check_flat(key, value or "")
+        return keypoint_details(int(document["kpt_shape"][0]), names, document.get("flip_idx"))
+    except (ValueError, TypeError, LookupError, StopIteration) as error:
+        raise BuildError(f"The keypoints of {path} are malformed ({error}). Mend them.") from None
 
 
 def _check_flat(key: str, value: Any) -> None:
@@ -163,22 +186,41 @@ def _check_for_keypoints(yaml_file: Path, files: Sequence[Path]) -> None:
         )
 
 
-def _objects(
-    item: Item, file: Path | None, names: dict[int, str], has_keypoints: bool, left_out: Counter[str]
-) -> Objects:
-    """Counts in `left_out` what the rows hold besides a box."""
-    image_id, boxes = posixpath.splitext(posixpath.basename(item.path))[0], []
+def _objects(item: Item, file: Path | None, reading: _Reading, left_out: Counter[str]) -> Objects:
+    """Counts in `left_out` what the rows hold besides a box, unless it is read."""
+    image_id, boxes, polygons, keypoints = posixpath.splitext(posixpath.basename(item.path))[0], [], [], []
     try:
         rows = list(_rows(file))
     except BuildError as error:
         return Objects(image_id, problem=str(error))
+    wants_polygons = reading.wants_polygons and not reading.has_keypoints
     for number, cells in rows:
-        left_out["sets of keypoints" if has_keypoints else "polygons"] += len(cells) > 5
         try:
-            boxes.append(_box(numbers(cells[:5] if has_keypoints else cells), names))
+            boxes.append(_box(numbers(cells[:5] if reading.has_keypoints else cells), reading.names))
+            if reading.keypoint_count:
+                keypoints.append(_keypoints(numbers(cells[5:]), reading.keypoint_count))
+            elif wants_polygons:
+                polygons.append((polygon_of(numbers(cells[1:])),))
+            else:
+                left_out["sets of keypoints" if reading.has_keypoints else "polygons"] += len(cells) > 5
         except ValueError as error:
             return Objects(image_id, problem=f"line {number} of its label file is malformed ({error})")
-    return Objects(image_id, boxes, relative=True)
+    segmentations = Segmentations(tuple(polygons), relative=True) if wants_polygons else None
+    return Objects(image_id, boxes, relative=True, segmentations=segmentations, keypoints=keypoints)
+
+
+def _keypoints(values: list[float], count: int) -> list[float]:
+    """Without visibilities, a point at 0, 0 is not labelled."""
+    if len(values) not in (2 * count, 3 * count):
+        raise ValueError(f"it has {len(values)} numbers after the box, which does not fit {count} keypoints")
+    points = np.reshape(values, (count, -1))
+    if abs(points[:, :2]).max() > _MOST_FRACTION:
+        raise ValueError("a keypoint is no fraction of the image's size")
+    if points.shape[1] == 2:
+        points = np.column_stack([points, 2 * (points > 0).any(1)])
+    if not np.isin(points[:, 2], (0, 1, 2)).all():
+        raise ValueError("a keypoint's visibility is not 0, 1 or 2")
+    return points.ravel().tolist()
 
 
 def _box(row: list[Any], names: dict[int, str]) -> Box:

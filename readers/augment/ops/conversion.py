@@ -10,6 +10,9 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from readers.augment.ops.op import ImageState, Op, OpMaker, Targets
+from readers.augment.program import Program
+from readers.augment.rng import SampleRng
+from readers.augment.spatial import Rescale
 from readers.normalize import PackNormalize
 from readers.transforms import AsPil, for_type
 
@@ -25,7 +28,15 @@ def scale_shift(
         return None
     scales, shifts = (tuple(values.expand(state.channels).tolist()) for values in per_channel)
     after = replace(_as_tensor(state), dtype=dtype, is_unit_range=is_unit_range)
-    return Op(after, lambda program, rng: program.scale_shift(scales, shifts, dtype), is_for_whole_batch=True)
+    if "pictures" in state.traits and state.targets is Targets.MADE:  # which only the step itself can still reach
+        return None
+
+    def draw(program: Program, rng: SampleRng) -> None:
+        program.scale_shift(scales, shifts, dtype)
+        if "pictures" in state.traits:
+            program.moves.append(Rescale(scales, shifts, dtype))
+
+    return Op(after, draw, is_for_whole_batch=True)
 
 
 def _as_tensor(state: ImageState) -> ImageState:
@@ -78,7 +89,10 @@ def _keeps_targets(dtypes: dict[Any, Any], state: ImageState) -> bool:
     """Whether a `ToDtype` names only the dtypes that stored masks and boxes have anyway."""
     if state.targets is not Targets.STORED or "others" not in dtypes or for_type(dtypes, torch.Tensor):
         return False
-    own = {tv_tensors.Mask: torch.int64, tv_tensors.BoundingBoxes: torch.float32}
+    own = {
+        tv_tensors.Mask: None if "instances" in state.traits else torch.int64,
+        tv_tensors.BoundingBoxes: torch.float32,
+    }
     return all(for_type(dtypes, kind) in (None, dtype) for kind, dtype in own.items())
 
 

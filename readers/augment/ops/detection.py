@@ -68,7 +68,7 @@ def _iou_crop(step: Any, state: ImageState) -> Op | None:
         program.crop(windows[0], windows[1])
         _set_boxes(program, is_outside, owners, 0)
 
-    return geometric_op(step, state, draw, fixes_shape=False) if state.has_boxes else None
+    return geometric_op(step, state, draw, fixes_shape=False) if "boxes" in state.traits else None
 
 
 @kernel
@@ -113,7 +113,7 @@ def _overlap(box: Array, left: int, top: int, right: int, bottom: int) -> float:
 
 
 def _sanitize(step: Any, state: ImageState) -> Op | None:
-    if state.targets is not Targets.STORED or not state.has_boxes or step.labels_getter != "default":
+    if state.targets is not Targets.STORED or "boxes" not in state.traits or step.labels_getter != "default":
         return boxes_only(step, state)
 
     def draw(program: Program, rng: SampleRng) -> None:

@@ -42,9 +42,9 @@ def padding_of(fill: Any, mode: str, state: ImageState) -> Padding | None:
     if isinstance(fill, dict) and not {state.dispatch_type, "others"} & fill.keys():
         return None
     image_fill, mask_fill = (np.ravel(for_type(fill, kind) or 0) for kind in (state.dispatch_type, tv_tensors.Mask))
-    if len(image_fill) not in (1, state.channels) or (mode != "constant" and state.has_boxes):
+    if len(image_fill) not in (1, state.channels) or (mode != "constant" and "boxes" in state.traits):
         return None
-    if (len(mask_fill) > 1 and state.has_masks) or not state.holds(image_fill):
+    if (len(mask_fill) > 1 and "masks" in state.traits) or not state.holds(image_fill):
         return None
     if state.dtype == torch.uint16:
         image_fill = np.rint(image_fill.clip(0, 1) * state.value_scale)

@@ -33,8 +33,7 @@ class ImageState:
     channels: int
     is_unit_range: bool = False  # whether it is known to be floats on a scale of 0 to 1
     targets: Targets = Targets.NONE
-    has_boxes: bool = False
-    has_masks: bool = False
+    traits: frozenset[str] = frozenset()  # whether the target has "boxes", "masks", "instances" or "pictures"
 
     @property
     def white(self) -> float:

@@ -55,7 +55,7 @@ class _Records:
 
     def __init__(self, root: Path, header: Header) -> None:
         columns = []
-        for name in header.index.keys() & {"records", "masks"}:
+        for name in header.record_columns:
             content = hold_file(root, header.index[name])
             header.index[name].confirm(root, checksum(content.data))
             columns.append(decode_column(content))

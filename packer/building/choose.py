@@ -1,43 +1,22 @@
 """Chooses the label fields, and the kind of each."""
 
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from packer.errors import AmbiguousSource, BuildError, Meaning
+from packer.kinds import BUILDERS
+from packer.kinds.builder import Choice
 from packer.labels import indicators
 from packer.labels import values as cells
-from packer.labels.classes import ClassList, box_field, class_field
-from packer.options import LabelSpec, Options
+from packer.labels.classes import ClassList
+from packer.labels.labels import Labels
+from packer.options import ATTACHED_KINDS, LabelSpec, Options
 from packer.sources.columns import CLASS_NAMES, classes_before_boxes, find_column, labels_by_name
 from packer.sources.names import column_key
 from packer.sources.source import Column, Missing, Source
 from readers.format.fields import NO_LABEL, Field
 
 _ROWS_TO_DOUBT, _ROWS_TO_DOUBT_A_CLASS_COLUMN = 5, 50
-_PLAIN_KINDS: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
-    "number": cells.numbers,
-    "vector": cells.vectors,
-    "text": cells.texts,
-}
-
-
-@dataclass(frozen=True)
-class Labels:
-    field: Field
-    values: list[Any]  # for each item: a class id, a list of ids, a number, a list of numbers, a text or Objects
-    from_cells: bool = False  # whether the classes are just the values that occur in the column
-    fixed_ids: bool = False  # whether the ids were promised: by an option, or by integers that keep their values
-
-
-@dataclass(frozen=True, kw_only=True)
-class MaskLabels(Labels):
-    """Its values come from the workers."""
-
-    named_by: str | None  # the option that lists every class, if any
-    ignore_index_given: bool
-    earlier_palette: tuple[tuple[int, int], ...]
 
 
 class _Wanted(NamedTuple):
@@ -49,22 +28,24 @@ def choose_labels(source: Source, options: Options) -> tuple[list[Labels], list[
     """Returns the fields with their values, and what the user should know about them."""
     chosen: list[Labels] = []
     wanted, used = _wanted(source, options)
-    likes, notes = [field for field in options.like if field.kind != "mask"], []
+    wanted = _with_needed(wanted, source)
+    used, notes = used.union(wanted), []
     for name, (column, kind) in wanted.items():
-        if all(map(cells.is_missing, column.values)):
+        is_cell = not column.kind or BUILDERS[column.kind].is_cell
+        if is_cell and all(map(cells.is_missing, column.values)):
             raise BuildError(f"The label column {name!r} is empty. Choose another with --label, or pass --label none.")
-        like = next((f for f in likes if f.name == name or len(likes) == len(wanted) == 1), None)
-        if like and (like.kind == "boxes") != (column.kind == "boxes"):
-            like = None
+        like = _like(name, column, wanted, options)
         if column.may_indicate:
             column = indicators.of_arrays(name, column, kind or (like.kind if like else None))
         if not column.kind and kind in (None, "class") and (classes := classes_before_boxes(column.values)):
             column = Column(classes)
             notes.append(f"Each cell of {name!r} is a class and its boxes. Only the class is packed.")
         try:
-            if column.kind == "boxes" or not kind:
+            if not (is_cell and kind):
                 kind = column.kind or (like.kind if like else _guess_kind(name, column))
-            labels = _read_column(name, kind, column, _fixed_classes(options, chosen, like), options)
+            labels = BUILDERS[kind].parse(
+                Choice(name, kind, column, _fixed_classes(options, chosen, like), like, options)
+            )
         except cells.BadValue as error:
             if source.kind == "python" and isinstance(column.values[error.position], dict):
                 raise BuildError(
@@ -82,15 +63,18 @@ def choose_labels(source: Source, options: Options) -> tuple[list[Labels], list[
         notes += _notes(labels, column, source.kind)
     if unused := [name for name in source.columns if name not in used]:
         notes.append(f"Columns not used, which --label can add: {', '.join(unused)}")
-    if options.like and not (chosen or options.labels or options.masks):
-        remedy = "Give class folders or a manifest" if likes else "Pass --masks"
+    if options.like and not (chosen or options.labels or source.late_columns):
+        option = ATTACHED_KINDS.get(options.like[0].kind)
+        remedy = f"Pass {option}" if option else "Give class folders or a manifest"
         raise BuildError(
             f"The pack of --like has the label {options.like[0].name!r}, but this source has no labels. "
             f"{remedy}, or pass --label none."
         )
-    if options.masks:
-        chosen.append(_mask_labels(options, chosen))
-    if (options.classes or options.numeric_classes) and not any(labels.field.classes for labels in chosen):
+    if (
+        (options.classes or options.numeric_classes)
+        and not source.late_columns
+        and not any(labels.field.classes for labels in chosen)
+    ):
         raise BuildError("--classes and --numeric-classes need class labels, but the source gives none.")
     return chosen, notes
 
@@ -124,39 +108,20 @@ def _fixed_classes(options: Options, chosen: list[Labels], like: Field | None) -
     return ClassList(like.classes, "--like") if like and like.classes else None
 
 
-def _read_column(name: str, kind: str, column: Column, fixed: ClassList | None, options: Options) -> Labels:
-    if kind in _PLAIN_KINDS:
-        return Labels(Field(name, kind), _PLAIN_KINDS[kind](column.values))
-    if column.kind == "boxes":
-        return Labels(*box_field(name, column, fixed), fixed_ids=bool(fixed))
-    field, values = class_field(name, kind, column, fixed, options.numeric_classes)
-    from_cells = not fixed and (not column.classes or options.numeric_classes)
-    keeps_values = from_cells and field.classes == tuple(map(str, range(len(field.classes))))
-    return Labels(field, values, from_cells=from_cells, fixed_ids=bool(fixed) or keeps_values)
-
-
-def _mask_labels(options: Options, chosen: list[Labels]) -> MaskLabels:
-    like = next((field for field in options.like if field.kind == "mask"), None)
-    field = like or Field("mask", "mask")
-    if any(labels.field.name == field.name for labels in chosen):
-        raise BuildError(f"The column {field.name!r} cannot be a label beside --masks. Rename it.")
-    fixed = _fixed_classes(options, chosen, like)
-    if options.mask_classes:  # whose ids are the table's lines, whatever another pack's masks held
-        field, fixed = replace(field, binary=None), ClassList(options.mask_classes, "--mask-colours")
-    return MaskLabels(
-        replace(field, classes=fixed.names if fixed else ()),
-        [],
-        named_by=fixed.option if fixed else None,
-        ignore_index_given=options.ignore_index_given,
-        earlier_palette=options.like_palette,
-    )
+def _like(name: str, column: Column, wanted: dict[str, "_Wanted"], options: Options) -> Field | None:
+    """Returns the field's counterpart in the pack of --like. A pack's only plain label may have any name."""
+    if column.kind and not BUILDERS[column.kind].is_cell:
+        return next((field for field in options.like if (field.name, field.kind) == (name, column.kind)), None)
+    fields = [field for field in options.like if BUILDERS[field.kind].is_cell]
+    others = sum(not own.column.kind or BUILDERS[own.column.kind].is_cell for own in wanted.values())
+    return next((field for field in fields if field.name == name or len(fields) == others == 1), None)
 
 
 def _wanted(source: Source, options: Options) -> tuple[dict[str, _Wanted], set[str]]:
     """Returns the labels by name, and the source's columns that they or --group use."""
     columns = source.columns
-    used = {find_column(columns, options.group)} if options.group else set()
-    if options.labels == (LabelSpec("none"),):
+    used = {find_column(columns, options.group)} if options.group and not source.late_columns else set()
+    if options.labels == (LabelSpec("none"),) or source.late_columns:
         return {}, used
     if options.labels:
         wanted = {}
@@ -168,12 +133,21 @@ def _wanted(source: Source, options: Options) -> tuple[dict[str, _Wanted], set[s
             else:
                 wanted[names[0]] = _Wanted(columns[names[0]], label.kind)
         return wanted, used
-    names = [field.name for field in options.like if field.kind != "mask"]
+    names = [field.name for field in options.like if field.kind not in ATTACHED_KINDS or field.name in columns]
     if not (options.like and columns.keys() >= set(names)):
-        names = labels_by_name([c for c in columns if c not in used]) if source.labels is None else list(source.labels)
+        free = [name for name in columns if name not in used and name not in source.attached]
+        names = labels_by_name(free) if source.labels is None else list(source.labels)
         if source.labels is None and len(names) > 1:
             return {"label": _Wanted(_one_hot_class(_of_files(source, names)))}, used.union(names)
     return {name: _Wanted(columns[name]) for name in names}, used.union(names)
+
+
+def _with_needed(wanted: dict[str, _Wanted], source: Source) -> dict[str, _Wanted]:
+    """Puts first the columns that others need, and last those that an option has attached."""
+    kinds = [own.column.kind for own in wanted.values() if own.column.kind]
+    needed = [name for kind in kinds if (name := BUILDERS[kind].needs)]
+    names = [*needed, *(name for name in wanted if name not in source.attached), *source.attached]
+    return {name: wanted.get(name) or _Wanted(source.columns[name]) for name in names}
 
 
 def _of_files(source: Source, names: list[str]) -> dict[str, Column]:
@@ -195,6 +169,10 @@ def _one_hot_class(columns: dict[str, Column]) -> Column:
     )
 
 
+def _count_missing(labels: Labels, column: Column) -> int:
+    return labels.values.count(NO_LABEL) if labels.field.kind == "class" else sum(map(cells.is_missing, column.values))
+
+
 def _notes(labels: Labels, column: Column, source_kind: str) -> list[str]:
     field, notes = labels.field, []
     if field.kind == "class" and not column.classes:
@@ -214,8 +192,7 @@ def _notes(labels: Labels, column: Column, source_kind: str) -> list[str]:
             f"{field.name!r} holds only -1 and 1, so -1 is taken for the class 0, and not for a missing label."
         )
     stored = {"class": "-1", "number": "NaN", "vector": "NaN", "text": "an empty text"}.get(field.kind)
-    missing = labels.values.count(NO_LABEL) if field.kind == "class" else sum(map(cells.is_missing, column.values))
-    if stored and not column.classes and missing:
+    if stored and not column.classes and (missing := _count_missing(labels, column)):
         notes.append(f"Items without a value for {field.name!r}, which get {stored}: {missing:,}")
     renumbered = [(i, c) for i, c in enumerate(field.classes) if c.isdecimal() and int(c) != i]
     if (
