@@ -360,3 +360,18 @@ def test_the_manuals_models_train_for_a_step(raw, tmp_path, monkeypatch, heading
 def test_the_report_draws_them(painted, tmp_path):
     assert result_of("report", painted, "-o", tmp_path / "r.html")["ok"]
     assert "keypoints (keypoints)" in (tmp_path / "r.html").read_text()
+
+
+def test_when_every_annotation_is_bad_the_error_names_the_cause(raw, out):
+    source = scene(raw, edit=lambda file: file["annotations"][0].update(segmentation=[[1, 1, 5, None, 9, 3]]))
+    assert "no list of polygons" in run("build", source, out, *BOTH).stderr
+
+
+def test_numbers_as_text_and_names_in_another_case_change_nothing(raw, out, painted):
+    def retype(document):
+        document["categories"][1]["keypoints"] = [f"{name.upper()} " for name in NAMES]
+        for annotation in document["annotations"]:
+            annotation["segmentation"] = [list(map(str, annotation["segmentation"][0]))]
+
+    build(scene(raw, edit=retype), out, *BOTH)
+    torch.testing.assert_close(LMDBDataset(out, transform=FLIP)[0], LMDBDataset(painted, transform=FLIP)[0])

@@ -27,6 +27,7 @@ from packer.sources.boxes.objects import (
 )
 from packer.sources.finder import Finder, are_all_missing, as_path, read_found
 from packer.sources.limits import TOO_DEEP, check_regular
+from packer.sources.names import spelling_key
 from packer.sources.progress import counted
 from packer.sources.shard_names import splits_of_paths
 from packer.sources.source import Column, Item, Source
@@ -192,7 +193,7 @@ def _compacted(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _keypoint_details(document: dict[str, Any]) -> dict[str, Any] | None:
     with_names = [category for category in document.get("categories", ()) if category.get("keypoints")]
-    if any(category["keypoints"] != with_names[0]["keypoints"] for category in with_names):
+    if len({tuple(spelling_key(str(name)) for name in category["keypoints"]) for category in with_names}) > 1:
         raise ValueError("its categories have different keypoints; pack each from a file of its own")
     if with_names:
         names = with_names[0]["keypoints"]

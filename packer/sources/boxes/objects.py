@@ -68,7 +68,7 @@ def polygon_of(values: Sequence[Any]) -> bytes:
     """Raises ValueError or TypeError unless they are the x and y of three corners or more."""
     if len(values) < 6 or len(values) % 2:
         raise ValueError(f"a polygon has {len(values)} numbers, and not the x and y of three corners or more")
-    return array("d", values).tobytes()
+    return array("d", map(float, values)).tobytes()
 
 
 def numbers(values: Iterable[Any]) -> list[float]:
@@ -106,7 +106,8 @@ def box_source(
     items = [item.annotated(objects.shape, objects.problem) for item, objects in entries]
     column = Column([objects for _, objects in entries], "boxes", tuple(categories), tuple(categories.values()))
     columns = {"boxes": column}
-    if any(objects.segmentations for _, objects in entries):
+    are_all_bad = all(objects.problem for _, objects in entries)  # which the build then reports, with their causes
+    if any(objects.segmentations for _, objects in entries) or (are_all_bad and options.asks_for("instances")):
         parts = [(objects.segmentations or Segmentations(())).as_part() for _, objects in entries]
         columns["instances"] = Column(parts, "instances")
     if keypoints:
