@@ -96,7 +96,7 @@ def _lies_on(plane: Array, noise: Array) -> bool:
 def coco_rows(
     pack: Pack, sample: int, prediction: Mapping[str, Any], target: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    geometry, number = pack.geometry(sample), pack.header.field_of_kind("boxes")
+    geometry, number = pack.source_geometry(sample), pack.header.field_of_kind("boxes")
     if number is None:
         raise ValueError(f"{pack.root} has no boxes.")
     if tuple(canvas := getattr(target["boxes"], "canvas_size", geometry.canvas)) != geometry.canvas:
@@ -106,8 +106,6 @@ def coco_rows(
             )
             + "Evaluate without resizing or cropping, on a pack of the size that you want."
         )
-    if pack.header.source["kind"] == "pack":
-        raise ValueError(f"{pack.root} was built from another pack, so it does not know the first source's pixels.")
     scale, shift = np.array(geometry.scale_and_shift())
     corners = (np.reshape(prediction["boxes"].tolist(), (-1, 2, 2)) - shift) / scale
     corners, image_id = corners.clip(0, geometry.source[::-1]).reshape(-1, 4).tolist(), pack.image_id(sample)

@@ -1,4 +1,4 @@
-"""Refuses transforms that would normalize twice, or read normalized pixels as plain ones."""
+"""Refuses transforms that would normalize twice, misread normalized pixels, or hide a crop from "crop_top_left"."""
 
 import inspect
 import re
@@ -94,3 +94,13 @@ def check_moves_are_fused(called: Sequence[Transform]) -> None:
                 f"The field 'crop_top_left' follows only the fused steps at the start of the transform, and {name} is "
                 "not one. Put it before your own steps, and leave out fuse=False."
             )
+
+
+def check_size_is_kept(image: Any, made: Any) -> None:
+    """For "crop_top_left", since a user's step does not tell whether it crops. Channels may come first or last."""
+    before, after = (sorted(np.shape(each))[-2:] for each in (image, made))
+    if before and after and before != after:
+        raise ValueError(
+            "The field 'crop_top_left' cannot follow a crop or resize inside your own step. Put torchvision's own "
+            "before your steps."
+        )

@@ -147,3 +147,16 @@ def test_the_manuals_example(raw, tmp_path, monkeypatch):
     for code in examples("docs/buckets.md"):
         exec(code, scope)
     assert scope["time_ids"].shape == (3, 6) and scope["images"].abs().max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("field", ["original_size", "crop_top_left"])
+def test_a_pack_of_a_pack_does_not_know_the_original(buckets, out, field):
+    build(buckets, out, "--size", 64, "--fit", "bucket")
+    with pytest.raises(ValueError, match="another pack"):
+        LMDBDataset(out, fields=field)[0]
+
+
+def test_the_corner_is_refused_if_the_users_step_crops(buckets):
+    assert LMDBDataset(buckets, transform=lambda image: image / 255, fields="crop_top_left")[0][1].shape == (2,)
+    with pytest.raises(ValueError, match="crop_top_left"):
+        LMDBDataset(buckets, transform=lambda image: image[:, 5:], fields="crop_top_left")[0]

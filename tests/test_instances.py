@@ -375,3 +375,36 @@ def test_numbers_as_text_and_names_in_another_case_change_nothing(raw, out, pain
 
     build(scene(raw, edit=retype), out, *BOTH)
     torch.testing.assert_close(LMDBDataset(out, transform=FLIP)[0], LMDBDataset(painted, transform=FLIP)[0])
+
+
+def test_a_loader_times_a_users_step_on_images_without_objects(raw, out):
+    build(scene(raw, 4, edit=lambda file: file.update(annotations=file["annotations"][-2:])), out, *BOTH)
+    loader = Loader(LMDBDataset(out, transform=lambda image, target: (image, target)), 1)
+    assert [len(targets[0]["masks"]) for _, targets in loader] == [0, 0, 0, 2] and "lambda" in repr(loader)
+
+
+@pytest.mark.parametrize(
+    "ids", [np.arange(320, dtype=np.uint16), np.arange(256, dtype=np.uint8), np.eye(3, dtype=np.uint8) * 255]
+)
+def test_255_is_an_instance_among_many_ids_or_colours(raw, out, ids):
+    save(Image.fromarray(ids[None]), fill(raw, ["images/1.png"], 1, len(ids)) / "masks/1.png")
+    build(raw / "images", out, "--masks", raw / "masks", "--label", "instances")
+    assert LMDBDataset(out)[0][1]["masks"].sum() == len(ids) - (ids.ndim == 1)
+
+
+@pytest.mark.parametrize(
+    ("label", "said"),
+    [("instances", "has no polygons or RLE masks"), ("keypoints", "has no keypoints"), ("masks", "--label instances")],
+)
+def test_asking_for_what_the_source_lacks(raw, out, label, said):
+    def strip(document):
+        for entry in (*document["annotations"], *document["categories"]):
+            entry.update(segmentation=[], keypoints=[])
+
+    assert said in run("build", scene(raw, edit=strip), out, "--label", label).stderr
+
+
+def test_a_yolo_box_has_no_outline(raw, out):
+    write(fill(raw, ["images/0.png"]) / "labels/0.txt", "0 0.5 0.5 0.2 0.2")
+    source = write(raw / "a.yaml", "train: images", "names: [a]")
+    assert "a box without an outline" in run("build", source, out, "--label", "instances").stderr

@@ -216,3 +216,13 @@ def test_the_manuals_example(scales, tmp_path, monkeypatch):
         (2, 3, 48, 48),
         torch.float32,
     )
+
+
+@pytest.mark.parametrize(("name", "is_picture"), [("display", True), ("disp", False), ("left_disparity", False)])
+def test_only_a_name_for_depth_makes_8_bits_values(raw, out, name, is_picture):
+    build(fill(raw, ["a/1.png", "b/1.png"]) / "a", out, f"--pair={name}={raw / 'b'}")
+    assert LMDBDataset(out)[0][1].dtype == (torch.uint8 if is_picture else torch.float32)
+
+
+def test_images_and_pairs_in_one_folder_need_a_pattern(raw, out):
+    assert "--pattern" in run("build", fill(raw, ["1_a.png", "1_b.png"]), out, f"--pair=b={raw}").stderr

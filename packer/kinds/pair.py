@@ -26,7 +26,7 @@ from readers.format.pack import Pack
 from readers.format.recipe import Recipe
 
 _FILES_TO_TRY = 20
-_NAME_OF_VALUES = re.compile("depth|disp", re.IGNORECASE)
+_NAME_OF_VALUES = re.compile("depth|disparit|disps?(?![a-z])", re.IGNORECASE)
 
 
 class PairBuilder(Builder):

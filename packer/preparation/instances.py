@@ -71,8 +71,10 @@ def _from_ids(data: bytes, geometry: Geometry, recipe: Recipe) -> tuple[Instance
     """Each value is an instance, but for 0 and the ignore index. One that the resize loses has an empty extent."""
     ids = read_ids(data, geometry, recipe)
     values = np.unique(ids)
-    is_binary = set(values.tolist()) <= {0, recipe.ignore_index}
-    values = values[(values != 0) & ((values != recipe.ignore_index) | is_binary)]
+    values = values[values != 0]
+    others = values[values != recipe.ignore_index]
+    is_passed = recipe.ignore_index == 255 and (others >= 254).any()  # so 255 is just one more id, or blue
+    values = others if len(others) and not is_passed else values
     if len(values) >= MOST_REGIONS:
         raise BadFile(f"its mask has {len(values):,} different values, which cannot be instance ids")
     ids = nearest(ids, geometry)

@@ -23,6 +23,8 @@ def find_column(columns: Collection[str], wanted: str) -> str:
         if column_key(name) == column_key(wanted):
             return name
     others = f"It has: {', '.join(columns)}." if columns else "It has nothing that could be a label."
+    if "boxes" in columns:
+        others += " --label instances and --label keypoints add those to the boxes."
     raise BuildError(f"The source has no column {wanted!r}. {others}")
 
 

@@ -56,6 +56,11 @@ def with_pair(
     if folder.resolve() == (options.root or options.source).resolve():
         own = {item.path for item in source.items}
         files = [file for file in files if file.path not in own]
+        if not files:
+            raise BuildError(
+                f"{folder} holds both the images and their {name!r} files. Choose the images with a --pattern such as "
+                "'*_rgb.png'."
+            )
     parts, notes = _parts(source, options, f"{name!r} file", folder, files, (empty_image_folders, tree.empty_folders()))
     if source.kind in ("folder", "archive") and source.labels == ("label",) and source.columns["label"].classes:
         source = replace(source, labels=())  # such folders more likely are scenes than classes

@@ -100,6 +100,12 @@ class Pack:
         """The source's own, in a pack with boxes."""
         return BoxesKind.image_id(self, f"field{self.header.field_of_kind('boxes')}", sample)
 
+    def source_geometry(self, sample: int) -> Geometry:
+        """Returns `geometry` for those who need the original file's pixels, which a pack of a pack has lost."""
+        if self.header.source["kind"] == "pack":
+            raise ValueError(f"{self.root} was built from another pack, so it does not know the originals' sizes.")
+        return self.geometry(sample)
+
     def labels(self, number: int, samples: Iterable[int]) -> list[Any]:
         """Returns what the index has of field `number` for those samples."""
         return KINDS[self.header.fields[number].kind].read(self, f"field{number}", samples)

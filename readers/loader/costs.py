@@ -81,7 +81,8 @@ def _contents(sample: Any) -> list[bytes]:
     contents = []
     for leaf in tree_leaves(sample):
         if isinstance(leaf, torch.Tensor):
-            contents.append(leaf.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes())
+            flat = leaf.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
+            contents.append(flat.view(torch.uint8).numpy().tobytes())
         else:
             contents.append(leaf.tobytes() if isinstance(leaf, np.ndarray | Image.Image) else ascii(leaf).encode())
     return contents

@@ -34,14 +34,16 @@ class OriginalSizeTarget(Target):
     """The upright source's height and width."""
 
     def read(self, batch: Batch) -> list[Any]:
-        return [torch.from_numpy(np.array(batch.pack.geometry(sample).source, np.int64)) for sample in batch.samples]
+        return [
+            torch.from_numpy(np.array(batch.pack.source_geometry(sample).source, np.int64)) for sample in batch.samples
+        ]
 
 
 class CropCornerTarget(Target):
     """The top and left of the sample within the whole source, as if that had been resized and flipped with it."""
 
     def read(self, batch: Batch) -> list[Any]:
-        geometries = list(map(batch.pack.geometry, batch.samples))
+        geometries = list(map(batch.pack.source_geometry, batch.samples))
         scales, shifts = np.array([geometry.scale_and_shift() for geometry in geometries]).transpose(1, 0, 2)[..., ::-1]
         corners, wholes = -shifts, scales * [geometry.source for geometry in geometries]
         for move in batch.moves:

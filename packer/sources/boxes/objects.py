@@ -110,6 +110,13 @@ def box_source(
     if any(objects.segmentations for _, objects in entries) or (are_all_bad and options.asks_for("instances")):
         parts = [(objects.segmentations or Segmentations(())).as_part() for _, objects in entries]
         columns["instances"] = Column(parts, "instances")
+    elif options.asks_for("instances") and not options.masks:
+        raise BuildError(f"The {kind.upper()} dataset in {root} has no polygons or RLE masks for --label instances.")
+    if options.asks_for("keypoints") and not keypoints:
+        raise BuildError(
+            f"The {kind.upper()} dataset in {root} has no keypoints. COCO has them in person_keypoints_*.json, and "
+            "YOLO needs `kpt_shape` in its YAML file."
+        )
     if keypoints:
         columns["keypoints"] = Column([objects.keypoints for _, objects in entries], "keypoints", details=keypoints)
     read = partial(read_found, str(root.resolve()))

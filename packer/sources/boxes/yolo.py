@@ -199,6 +199,8 @@ def _objects(item: Item, file: Path | None, reading: _Reading, left_out: Counter
             boxes.append(_box(numbers(cells[:5] if reading.has_keypoints else cells), reading.names))
             if reading.keypoint_count:
                 keypoints.append(_keypoints(numbers(cells[5:]), reading.keypoint_count))
+            elif wants_polygons and len(cells) == 5:
+                raise ValueError("it is a box without an outline")
             elif wants_polygons:
                 polygons.append((polygon_of(numbers(cells[1:])),))
             else:
