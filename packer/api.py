@@ -20,6 +20,7 @@ from packer.parsing import as_list, as_text, flag
 from packer.summaries.build import build_data, build_lines
 from packer.summaries.estimate import estimate_lines
 from packer.summaries.verify import verify_data, verify_lines
+from readers.format.header import refuse_url
 from readers.format.pack import Pack
 
 PathLike = str | os.PathLike[str]
@@ -95,6 +96,7 @@ def verify(
     if quick and deep:
         raise OptionError("Give either --quick or --deep, not both.")
     root, depth = Path(pack).expanduser(), "quick" if quick else "deep" if deep else "full"
+    refuse_url(root)
     with console.Stages(is_shown=progress and not quick).progress("MB", 10**6) as on_progress:
         verdict = verifying.verify(root, depth, on_progress)
     if source is not False and source is not None and not verdict.problems:

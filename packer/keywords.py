@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from packer.building.remembered import recall
+from packer.building.remembered import check_paths_are_known, recall
 from packer.errors import BuildError, OptionError
 from packer.options import PYTHON_SOURCE, MaxBad, Options
 from packer.parsing import NAMED_STATISTICS, PARSERS, flag, parse
 from packer.sources.folder import is_pack
 from readers.format.codecs import CODECS
+from readers.format.files import is_url
 from readers.format.geometry import BUCKET_STEP
 from readers.format.header import read_header
 from readers.format.recipe import Recipe
@@ -64,6 +65,8 @@ def build_options(source: Any, out: str | os.PathLike[str], keywords: Mapping[st
     mask = next((field for field in like.fields if field.kind == "mask"), None) if like else None
     if mask and "mask_threshold" in given and len(mask.classes) > 2:
         raise OptionError(f"--mask-threshold gives two classes, but the masks of --like have {len(mask.classes)}.")
+    if is_url(out) and not Path(out).parent.exists():
+        raise BuildError("A pack cannot be built at a URL. Build it on a local disk, and send it with `packer copy`.")
     return Options(
         out=Path(out).expanduser(),
         recipe=recipe,
@@ -86,7 +89,9 @@ def update_options(pack: str | os.PathLike[str], source: Any, keywords: Mapping[
         raise BuildError(f"{root} has no masks. To add them, build it again with --masks.")
     if "group" in given and not known.val_fraction:
         raise OptionError(f"--group is for a pack that was built with --val-fraction, which {root} was not.")
-    return replace(known, **_plain_fields(given, _UPDATE_ONLY), **({} if source is None else _source_fields(source)))
+    options = replace(known, **_plain_fields(given, _UPDATE_ONLY), **({} if source is None else _source_fields(source)))
+    check_paths_are_known(options)
+    return options
 
 
 def _source_fields(source: Any) -> dict[str, Any]:

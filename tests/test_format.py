@@ -1,7 +1,10 @@
+import gc
 import json
 import random
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import lmdb
 import numpy as np
@@ -14,7 +17,7 @@ from hypothesis import strategies as st
 from readers import LMDBDataset, PackError
 from readers.format.fields.mask import decode_mask, encode_mask
 from readers.format.header import Header, read_header
-from readers.format.index import Ragged
+from readers.format.index import RECORD, Ragged, decode_column, encode_column
 from readers.format.shard import read_shard, write_shard
 
 
@@ -93,3 +96,30 @@ def test_the_spec_reads_a_sample_with_no_code_of_ours(pack, monkeypatch):
     image, target = LMDBDataset("out.lmdb")[scope["i"]]
     assert (np.asarray(scope["image"]) == hwc(image)).all()
     assert scope["label"] == LMDBDataset("out.lmdb").classes[target]
+
+
+def test_threads_may_decode_columns_at_once():
+    """A finalizer that a collection runs lets another thread in, in the middle of parsing."""
+
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            time.sleep(1e-5)
+
+    def decode(depth):
+        if depth:
+            return decode(depth - 1)
+        for _ in range(100):
+            Cycle()
+            column = decode_column(content)
+        return len(column)
+
+    content, thresholds = np.frombuffer(encode_column(np.zeros(3, RECORD)), np.uint8), gc.get_threshold()
+    gc.set_threshold(20)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(decode, range(4))) == [3] * 4
+    finally:
+        gc.set_threshold(*thresholds)

@@ -29,7 +29,7 @@ LAYERS = {
         ["packer.sources.repack", "packer.sources.detect"],
         ["packer.building", "packer.verifying", "packer.inference"],
         ["packer.changes", "packer.updating", "packer.info", "packer.audit", "packer.export", "packer.tune"],
-        ["packer.summaries"],
+        ["packer.copying", "packer.summaries"],
         ["packer.report"],
         ["packer"],
     ],

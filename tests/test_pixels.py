@@ -95,7 +95,8 @@ def test_images_are_turned_upright_before_the_fit(orientation, fit, format, leas
     exif[0x0112] = orientation
     stored = encoded(picture(301, 413), format, exif=exif.tobytes(), quality=98)
     upright = encoded(ImageOps.exif_transpose(Image.open(io.BytesIO(stored))))
-    assert psnr(prepared(stored, size=(30, 30), fit=fit), prepared(upright, size=(30, 30), fit=fit)) > least
+    size = (128, 128) if fit == "bucket" else (30, 30)
+    assert psnr(prepared(stored, size=size, fit=fit), prepared(upright, size=size, fit=fit)) > least
 
 
 def test_broken_metadata_costs_no_image():

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from packer.errors import BuildError
 from packer.labels import values as cells
 from packer.options import PYTHON_SOURCE, LabelSpec, MaxBad, Options
 from packer.sources.source import Source
@@ -14,6 +15,8 @@ from readers.format.recipe import Recipe
 
 _PLAIN_OPTIONS = ("path_column", "split_column", "val_fraction", "mask_suffix", "numeric_classes", "patterns", "group")
 _PATHS = ("root", "masks", "exclude")
+_NAMED_PATHS = ("split_files", "pairs")
+_NOT_COPIED = "<not copied>"
 _PLAIN_LABEL_OPTIONS = ("classes", "like_palette", "ignore_index_given", "mask_classes")
 
 
@@ -31,6 +34,27 @@ def remembered(options: Options) -> dict[str, Any]:
             **{name: getattr(options, name) for name in _PLAIN_LABEL_OPTIONS},
         },
     }
+
+
+def without_paths(source: dict[str, Any]) -> dict[str, Any]:
+    """Returns a header's `source` for a copy, which must not tell where its builder keeps things."""
+    paths = {name: _NOT_COPIED for name in ("path", *_PATHS) if source.get(name)}
+    named = {name: tuple((key, _NOT_COPIED) for key, _ in source[name]) for name in _NAMED_PATHS if name in source}
+    return source | paths | named
+
+
+def is_copy(header: Header) -> bool:
+    return header.source.get("path") == _NOT_COPIED
+
+
+def check_paths_are_known(options: Options) -> None:
+    paths = [(name, getattr(options, name)) for name in ("source", *_PATHS)]
+    paths += [*(("split", path) for _, path in options.split_files), *(("pair", path) for _, path in options.pairs)]
+    if unknown := dict.fromkeys(f"--{name}" for name, path in paths if path == Path(_NOT_COPIED)):
+        raise BuildError(
+            f"{options.out} was made by `packer copy`, so it does not know where its source is. Use the original pack, "
+            f"or `packer update` with {', '.join(unknown)}."
+        )
 
 
 def recall(header: Header, root: Path) -> Options:

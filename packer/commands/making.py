@@ -1,6 +1,7 @@
 """The commands that write a pack."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -230,3 +231,23 @@ def update(pack: Path, as_json: bool, **given: Any) -> None:
     with failures_as_messages(as_json, resumes=True):
         result = api.update(pack, **given)
     print_result(as_json, result.data, result.lines)
+
+
+@click.command(cls=Command)
+@click.argument("source", metavar="SRC")
+@click.argument("destination", metavar="DST")
+@click.option("--overwrite", is_flag=True, help="Replace a pack at DST that is not an earlier copy of SRC.")
+@json_option
+def copy(source: str, destination: str, overwrite: bool, as_json: bool) -> None:
+    """Copy a pack between paths and URLs, such as s3://.
+
+    Only the files that DST lacks are sent, and each is checked. A pack at DST stays whole until the new one is.
+    """
+    from packer import console
+    from packer.copying import copy
+    from readers.format.stores.place import Place
+
+    with failures_as_messages(as_json, resumes=True), console.progress("MB", 1_000_000) as progress:
+        done = copy(Place(source), Place(destination), overwrite=overwrite, progress=progress)
+    sent = f"{done.copied_files:,} of {console.counted(done.files, 'file')}, {console.size_text(done.copied_bytes)}"
+    print_result(as_json, {"ok": True, **asdict(done)}, [f"Copied {done.source} to {done.destination}: {sent}."])

@@ -17,6 +17,11 @@ READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 LISTED_NAME = re.compile(r"(shard|index|skipped)[a-z0-9-]*-[0-9a-f]{16}\.(mdb|npy|jsonl)")
 
 
+def is_url(location: object) -> bool:
+    """pathlib leaves one of a URL's two slashes. A single letter is a drive."""
+    return bool(re.match(r"(\w+::)*[a-z][a-z0-9+]+:[/\\]", str(location), re.IGNORECASE))
+
+
 @dataclass(frozen=True)
 class File:
     name: str

@@ -9,7 +9,7 @@ from typing import Any
 from readers.format.codecs import CODECS
 from readers.format.errors import RESTORE, NeedsUpgrade, PackError
 from readers.format.fields import KINDS, Field
-from readers.format.files import File, checksum
+from readers.format.files import File, checksum, is_url
 from readers.format.recipe import Recipe, Statistics
 
 HEADER_NAME = "header.json"
@@ -113,18 +113,30 @@ class Header:
         )
 
 
+def refuse_url(root: Path) -> None:
+    """The message leaves the URL out, since it may hold a password."""
+    if is_url(root) and not root.exists():
+        raise PackError("A pack cannot be read from a URL. Fetch it first, with `packer copy URL DIRECTORY`.")
+
+
 def read_header(root: Path) -> Header:
+    refuse_url(root)
     path = root / HEADER_NAME
     try:
-        return Header.decode(path.read_bytes())
+        return parse_header(path.read_bytes(), root)
     except (FileNotFoundError, NotADirectoryError):
         raise PackError(_why_no_header(root)) from None
     except OSError as error:
         raise PackError(f"{path} cannot be read: {error.strerror}. Check its disk and permissions.") from error
+
+
+def parse_header(data: bytes, root: Path | str) -> Header:
+    try:
+        return Header.decode(data)
     except NeedsUpgrade as unknown:
         raise PackError(f"{root} has {unknown}, which this release cannot read. Upgrade lmdb-packer.") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise PackError(f"{path} is damaged ({error}). {RESTORE}") from None
+        raise PackError(f"{root}/{HEADER_NAME} is damaged ({error}). {RESTORE}") from None
 
 
 def _why_no_header(root: Path) -> str:

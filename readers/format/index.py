@@ -2,6 +2,8 @@
 
 import enum
 import io
+import os
+import threading
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+# NumPy reads a column's header with `ast`, which in Python 3.11 may raise a SystemError if two threads use it at once.
+_parsing = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release)
 
 # Where a record is: `key` finds it through LMDB, `offset` and `length` without.
 RECORD = np.dtype(
@@ -88,5 +95,6 @@ def decode_column(content: Array) -> Array:
     """Returns a read-only view of `content`, the uint8 bytes of a column's file."""
     stream = io.BytesIO(content[: 1 << 16].tobytes())
     np.lib.format.read_magic(stream)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    with _parsing:
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)

@@ -15,7 +15,7 @@ from readers.format.fields import KINDS
 from readers.format.fields.boxes import BoxesKind
 from readers.format.files import checksum
 from readers.format.geometry import Geometry, Size, plan_geometry
-from readers.format.header import Header, read_header
+from readers.format.header import Header, read_header, refuse_url
 from readers.format.index import Array, Ragged, decode_column
 from readers.format.stores.local import LocalStore
 
@@ -26,6 +26,7 @@ class Pack:
     def __init__(
         self, root: str | os.PathLike[str], header: Header | None = None, store: LocalStore | None = None
     ) -> None:
+        refuse_url(Path(root))
         self.root = Path(root).expanduser().absolute()
         self.header = header or read_header(self.root)
         self.store = store or LocalStore(self.root, self.header)
