@@ -17,6 +17,7 @@ from readers.format.header import HEADER_NAME, UNFINISHED_NAME, Header
 from readers.format.stores.place import DamagedReply, Place
 
 _TRANSFERS = 8
+_WRITTEN = "original_written"  # when the original's header was, in seconds since 1970. Copies of copies pass it on.
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ def copy(source: Place, destination: Place, *, overwrite: bool, progress: Callab
         raise BuildError(f"{destination.name} can only be read. Copy to the folder or the bucket that it serves.")
     header = source.header()
     if header is None:
-        raise PackError(f"{source.name} has no {HEADER_NAME}, so it is not a pack, or not a whole one. Check the URL.")
+        raise PackError(f"{source.name} has no {HEADER_NAME}, so it is no whole pack. Check the bucket and the path.")
+    if source.local and not is_copy(header):
+        header = replace(header, source=header.source | {_WRITTEN: (source.local / HEADER_NAME).stat().st_mtime})
     header = replace(header, source=without_paths(header.source))
     target = _Folder(destination.local) if destination.local else _Bucket(destination)
     target.check(source)
@@ -56,12 +59,14 @@ def _check_is_earlier_copy(destination: Place, header: Header) -> None:
     try:
         there = destination.header()
     except PackError as error:
-        raise BuildError(f"{error} To replace it, pass --overwrite.") from None
+        raise BuildError(f"The header in {destination.name} cannot be read. --overwrite replaces it.") from error
     if there and not (is_copy(there) and set(there.shards) & set(header.shards)):
         raise BuildError(
             f"{destination.name} holds a pack that is not known to be an earlier copy of this one. To replace it, pass "
             "--overwrite."
         )
+    if there and there.source.get(_WRITTEN, 0) > header.source.get(_WRITTEN, 0) and there.files != header.files:
+        raise BuildError(f"{destination.name} holds a newer version of this pack. To go back, pass --overwrite.")
 
 
 def _transfer(file: File, source: Place, target: "_Folder | _Bucket", drafts: Path) -> int:
@@ -72,7 +77,7 @@ def _transfer(file: File, source: Place, target: "_Folder | _Bucket", drafts: Pa
         if not is_upload:
             source.download(file.name, path)
         if not _is_intact(path, file):
-            raise DamagedReply(f"{file.name} does not have the checksum that the header lists")
+            raise DamagedReply(f"{file.name} does not have the checksum that the header lists, so that pack is damaged")
 
     source.retried(fetch)
     target.take(path, file)

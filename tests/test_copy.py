@@ -190,3 +190,20 @@ def test_other_commands_say_to_copy(source, pack, web, monkeypatch, tmp_path):
     assert "can only be read" in refusal("copy", pack, f"{web.url}/new")
     with pytest.raises(PackError, match="packer copy"):
         LMDBDataset(f"{web.url}/raw")
+
+
+def test_an_older_copy_does_not_replace_a_newer_one(raw, out, destination, tmp_path):
+    build(fill(raw, [f"a/{i}.png" for i in range(8)]), out, "--codec", "raw")
+    result_of("copy", out, old := tmp_path / "old")
+    fill(raw, ["a/9.png"], first_seed=20)
+    result_of("update", out)
+    result_of("copy", out, destination)
+    assert "newer" in refusal("copy", old, destination)
+    assert result_of("copy", destination, old)["ok"] and fingerprint(old) == fingerprint(out)
+
+
+def test_a_doubled_slash_changes_nothing_and_a_missing_one_is_named(pack, bucket, tmp_path):
+    result_of("copy", pack, bucket.replace("packs/", "packs//") + "/")
+    assert fetched(bucket, tmp_path) == fingerprint(pack)
+    for url in ("s3:/packs/a", "s3://"):
+        assert "such as s3://bucket/out.lmdb" in refusal("copy", pack, url)

@@ -30,7 +30,7 @@ def verify_lines(root: Path, depth: str, verdict: Verdict) -> list[str]:
         listing = f", listed in {root / header.skipped.name}" if header.skipped_count else ""
         lines.append(f"The build skipped {counted(header.skipped_count, 'file')}{listing}.")
     if header and (root / UNFINISHED_NAME).exists():
-        lines.append("An unfinished build or update takes up room beside the pack. Run it again to finish it.")
+        lines.append("An unfinished build, update or copy takes up room beside the pack. Run it again to finish it.")
     if verdict.problems or not header:
         return [*lines, f"FAILED: {root} has {counted(len(verdict.problems), 'problem')} and is not safe to train on."]
     if verdict.source_changes is not None:

@@ -145,7 +145,7 @@ def _why_no_header(root: Path) -> str:
     if root.is_file():
         return f"{root} is a file, not a pack. Give the directory that `packer build` made."
     if (root / UNFINISHED_NAME).exists():
-        return f"{root} is an unfinished build. Run the same `packer build` command again to finish it."
+        return f"{root} is an unfinished build or copy. Run the same `packer build` or `packer copy` command again."
     return (
         f"{root} has no {HEADER_NAME}, so it is not a pack, or not a whole one. "
         "Give the directory that `packer build` made, or copy it again."

@@ -1,5 +1,6 @@
 """A pack's folder at a path or a URL, through fsspec."""
 
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from readers.format.files import is_url
 from readers.format.header import HEADER_NAME, Header, parse_header, read_header
 
 Result = TypeVar("Result")
+_log = logging.getLogger(__name__)
 
 _PAUSES_SECONDS = (0.2, 1, 4)
 _CONNECT_SECONDS, _SILENCE_SECONDS = 15, 60
@@ -37,6 +39,9 @@ class Place:
         if self.local:
             self.name, self._files, self._root = location, fsspec.filesystem("file"), self.local.absolute().as_posix()
             return
+        if not rest.strip("/"):
+            raise PackError("A URL needs two slashes and then a bucket or a host, such as s3://bucket/out.lmdb.")
+        rest = re.sub("//+", "/", rest)
         if "?" in rest:
             raise PackError(f"{self.name} has a query, as a link to one file does. Give the URL of the pack's folder.")
         try:
@@ -97,6 +102,7 @@ class Place:
                 is_lasting = isinstance(error, FileNotFoundError) or _is_refusal(error)
                 if is_lasting or not pauses:
                     raise self._failure(error) from None
+                _log.warning("%s Trying again.", self._failure(error))
                 time.sleep(pauses.pop(0))
 
     def _path(self, name: str) -> str:
@@ -120,7 +126,9 @@ class Place:
         if _is_refusal(error):
             return PackError(f"Access to {self.name} was refused ({cause}). Check your credentials and permissions.")
         if isinstance(error, FileNotFoundError):
-            return PackError(f"{self.name} lacks a file or a bucket ({cause}). If it was being replaced, try again.")
+            return PackError(
+                f"Something is missing at {self.name} ({cause}). A pack must be whole, and a bucket must exist."
+            )
         return PackError(f"{self.name} could not be read or written ({cause}).")
 
 
