@@ -4,7 +4,7 @@ source "$(dirname "$0")/setup.sh"
 # The tests of `packer copy` start this S3 server on loopback, and skip without it.
 if ! command -v minio >/dev/null && [ ! -x .venv/servers/bin/minio ]; then
   micromamba create --quiet --yes --prefix .venv/servers --override-channels --channel conda-forge minio-server ||
-    echo "micromamba could not install MinIO, so the S3 tests of tests/test_copy.py are skipped." >&2
+    echo "micromamba could not install MinIO, so the tests that use S3, in test_copy.py and test_docs.py, are skipped." >&2
 fi
 PATH="$PATH:$PWD/.venv/servers/bin"
 ruff check .

@@ -3,14 +3,16 @@ import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
+import fsspec
 import pytest
 import torch
 from helpers import build, examples, fill
 from hypothesis import settings
+from servers import s3_server
 
 from readers.loader import cuda, on_device
 
-os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1")  # which would go online
+os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", AWS_EC2_METADATA_DISABLED="true")  # to stay offline
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -91,3 +93,20 @@ def device(request, monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch, tmp_path):
+    """Leads every s3:// URL to the server on loopback, and returns an unused one."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3.items():
+        monkeypatch.setenv(name, value)
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    return f"s3://bucket/{tmp_path.name}"

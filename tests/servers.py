@@ -19,13 +19,13 @@ KEY, SECRET = "tester", "a-secret-of-the-tests"
 
 @contextmanager
 def s3_server(root):
-    """Yields the variables that lead a client to it, and nowhere else. It has the bucket "packs"."""
+    """Yields the variables that lead a client to it, and nowhere else. It has the bucket "bucket"."""
     if not shutil.which("minio"):
         pytest.skip("MinIO is not installed")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    (root / "data/packs").mkdir(parents=True)
+    (root / "data/bucket").mkdir(parents=True)
     settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     command = ["minio", "server", "--quiet", "--address", address, root / "data"]
     with subprocess.Popen(command, env=settings | {"PATH": os.environ["PATH"], "HOME": str(root)}) as server:

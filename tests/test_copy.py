@@ -9,7 +9,7 @@ from pathlib import Path
 import fsspec
 import pytest
 from helpers import build, fill, result_of, run
-from servers import SECRET, s3_server, web_server
+from servers import SECRET, web_server
 
 from readers import LMDBDataset, PackError
 from readers.format.stores import place
@@ -20,22 +20,6 @@ FAULTS = [500, 503, 429, "dropped", "short", "damaged", "silent"]
 @pytest.fixture(autouse=True)
 def without_waiting(monkeypatch):
     monkeypatch.setattr(place, "_PAUSES_SECONDS", (0, 0, 0))
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as variables:
-        yield variables
-
-
-@pytest.fixture
-def bucket(s3, monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in s3.items():
-        monkeypatch.setenv(name, value)
-    fsspec.get_filesystem_class("s3").clear_instance_cache()
-    return f"s3://packs/{tmp_path.name}"
 
 
 @pytest.fixture(params=["folder", "bucket"])
@@ -203,7 +187,7 @@ def test_an_older_copy_does_not_replace_a_newer_one(raw, out, destination, tmp_p
 
 
 def test_a_doubled_slash_changes_nothing_and_a_missing_one_is_named(pack, bucket, tmp_path):
-    result_of("copy", pack, bucket.replace("packs/", "packs//") + "/")
+    result_of("copy", pack, bucket.replace("bucket/", "bucket//", 1) + "/")
     assert fetched(bucket, tmp_path) == fingerprint(pack)
-    for url in ("s3:/packs/a", "s3://"):
+    for url in ("s3:/bucket/a", "s3://"):
         assert "such as s3://bucket/out.lmdb" in refusal("copy", pack, url)

@@ -41,10 +41,12 @@ def home(source, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page, commands in COMMANDS.items() if commands])
-def test_its_commands_run(home, page, monkeypatch):
+def test_its_commands_run(home, page, monkeypatch, request):
     monkeypatch.chdir("objects" if "keypoints" in page else ".")
     for command in COMMANDS[page]:
         words = shlex.split(command, comments=True)[1:]
+        if "s3://" in command:
+            request.getfixturevalue("bucket")
         if words[0] == "build" and "--dry-run" not in words:
             shutil.rmtree(words[2], ignore_errors=True)
             if words[1] == "list.csv" and "--root" not in words:
