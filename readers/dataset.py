@@ -30,7 +30,7 @@ from readers.spatial import check_transform, run_together, without_empty_boxes
 from readers.steps import TransformInput, split_views, steps_given_a_guess
 from readers.targets.boxes import stored_corners
 from readers.targets.reader import TargetReader
-from readers.transform_checks import check_moves_are_fused, check_normalized_once, check_size_is_kept
+from readers.transform_checks import check_moves_are_fused, check_normalized_once
 from readers.transforms import Transform, run_steps
 
 _CALLING_THREAD = CallingThread()
@@ -221,12 +221,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def run(self, steps: Sequence[Transform], image: Any, target: Any) -> tuple[Any, Any]:
         if self.is_spatial:
-            made, target = run_together(steps, image, target, self.target_reader, self._per_object, self._guessed)
-        else:
-            made = run_steps(steps, image, self._guessed)
-        if self._gives_corner:
-            check_size_is_kept(image, made)
-        return made, target
+            return run_together(steps, image, target, self.target_reader, self._per_object, self._guessed)
+        return run_steps(steps, image, self._guessed), target
 
     def finish_targets(self, targets: Any) -> Any:
         if self.is_spatial and isinstance(targets, list):
@@ -256,7 +252,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
             traits=self.target_reader.traits,
         )
         plan = Plan(steps, state, fuse=self.fuse, views=views)
-        if self._gives_corner:
+        if "crop_top_left" in self.target_reader.names and "crop_top_left" not in self.fields:
             check_moves_are_fused([*steps[plan.first.end :], *chain.from_iterable(views)])
         return plan
 
@@ -265,10 +261,6 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
 
     def _path_and_target(self, sample: int) -> tuple[str, Any]:
         return self.pack.path(sample), self._stored_target(sample)
-
-    @cached_property
-    def _gives_corner(self) -> bool:
-        return "crop_top_left" in self.target_reader.names and "crop_top_left" not in self.fields
 
     @cached_property
     def _move_check(self) -> MoveCheck:

@@ -83,24 +83,12 @@ def _processors_called_by(part: Any) -> Iterator[Any]:
 
 
 def check_moves_are_fused(called: Sequence[Transform]) -> None:
-    """Takes the steps whose crops and flips the field "crop_top_left" would not learn of."""
-    for part in callables_in(list(called)):
-        name = type(part).__name__
-        is_torchvisions = type(part).__module__.startswith("torchvision")
-        if is_albumentations(part) or (
-            is_torchvisions and re.search("Crop|Flip|Resize|Pad|Jitter$(?<!ColorJitter)", name)
-        ):
+    """Takes the steps whose crops and flips the field "crop_top_left" would not learn of. Any unknown one may move."""
+    for part in filter(callable, callables_in(list(called))):
+        name, library = type(part).__name__, type(part).__module__.partition(".")[0]
+        is_known = library in ("readers", "torchvision") and not is_albumentations(part)
+        if not is_known or re.search("Crop|Flip|Resize|Pad|Lambda|Jitter$(?<!ColorJitter)", name):
             raise ValueError(
                 f"The field 'crop_top_left' follows only the fused steps at the start of the transform, and {name} is "
-                "not one. Put it before your own steps, and leave out fuse=False."
+                "not one. Use torchvision's steps without fuse=False, and apply any of your own to the batch."
             )
-
-
-def check_size_is_kept(image: Any, made: Any) -> None:
-    """For "crop_top_left", since a user's step does not tell whether it crops. Channels may come first or last."""
-    before, after = (sorted(np.shape(each))[-2:] for each in (image, made))
-    if before and after and before != after:
-        raise ValueError(
-            "The field 'crop_top_left' cannot follow a crop or resize inside your own step. Put torchvision's own "
-            "before your steps."
-        )

@@ -108,7 +108,7 @@ def test_the_corner_says_where_the_sample_lies_in_the_resized_original(raw, out,
     build(raw, out, "--size", 128, "--fit", "bucket", "--codec", "raw")
     whole = v2.functional.resize(v2.functional.pil_to_tensor(picture(128, 704)), [64, 352])
     whole = whole.flip(2) if len(steps) == 2 else whole
-    transform = v2.Compose([*steps, lambda image: image])
+    transform = v2.Compose([*steps, v2.RandomApply([v2.JPEG(50)], p=0)])  # which ends in a step that is not fused
     dataset = LMDBDataset(out, transform=transform, fields=["original_size", "crop_top_left"])
     images, targets = next(iter(Loader(dataset, num_workers=0)))
     for image, target in (dataset[0], (images[0], {name: values[0] for name, values in targets.items()})):
@@ -156,7 +156,10 @@ def test_a_pack_of_a_pack_does_not_know_the_original(buckets, out, field):
         LMDBDataset(out, fields=field)[0]
 
 
-def test_the_corner_is_refused_if_the_users_step_crops(buckets):
-    assert LMDBDataset(buckets, transform=lambda image: image / 255, fields="crop_top_left")[0][1].shape == (2,)
+@pytest.mark.parametrize("move", [lambda image: image[:, 5:], lambda image: image.flip(2)])
+@pytest.mark.parametrize("wrap", [lambda step: step, v2.Lambda, lambda step: v2.RandomApply([step])])
+def test_the_corner_is_refused_with_a_step_of_the_users_which_may_crop_or_flip(buckets, move, wrap):
+    options = {"fields": "crop_top_left", "fuse": False, "normalize": True}
+    assert LMDBDataset(buckets, transform=v2.ColorJitter(0.2), **options)[0][1].shape == (2,)
     with pytest.raises(ValueError, match="crop_top_left"):
-        LMDBDataset(buckets, transform=lambda image: image[:, 5:], fields="crop_top_left")[0]
+        LMDBDataset(buckets, transform=wrap(move), fields="crop_top_left")[0]
