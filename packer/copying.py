@@ -96,9 +96,7 @@ class _Folder:
         self._root = root
 
     def check(self, source: Place) -> None:
-        if source.local and source.local.resolve().is_relative_to(self._root.resolve()):
-            raise BuildError(f"{self._root} is the source, or holds it. Choose another destination.")
-        output.check_is_ours(self._root)
+        output.check_output(self._root, source.local, overwrite=True)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:

@@ -16,22 +16,14 @@ from readers.format.files import LISTED_NAME, File
 from readers.format.header import FORMAT, HEADER_NAME, UNFINISHED_NAME, Header
 
 
-def check_output(out: Path, source: Path, *, overwrite: bool) -> None:
+def check_output(out: Path, source: Path | None, *, overwrite: bool) -> None:
     """Refuses an output that holds anything but an unfinished build, or a pack that may be replaced."""
-    if source.resolve().is_relative_to(out.resolve()):
+    if source and source.resolve().is_relative_to(out.resolve()):
         raise BuildError(f"{out} is the source, or holds it. Choose another output.")
-    if check_is_ours(out) and not overwrite:
-        raise BuildError(
-            f"{out} already holds a pack. `packer update` brings it up to date, and --overwrite replaces it."
-        )
-
-
-def check_is_ours(out: Path) -> bool:
-    """Returns whether `out` holds a pack. Raises BuildError unless it is otherwise empty, or unfinished."""
     if not out.exists():
         if not (home := nearest_existing(out)).is_dir():
             raise BuildError(f"{home} is a file, so {out} cannot be made. Choose another output.")
-        return False
+        return
     if not out.is_dir():
         raise BuildError(f"{out} is a file, but a pack is a directory. Choose another output.")
     names = set(os.listdir(out))
@@ -39,14 +31,17 @@ def check_is_ours(out: Path) -> bool:
     if HEADER_NAME in names:
         is_pack = has_our_files or f'"format": "{FORMAT}"'.encode() in (out / HEADER_NAME).read_bytes()
     elif not names or UNFINISHED_NAME in names:
-        return False
+        return
     else:
         is_pack = has_our_files
     if not is_pack:
         raise BuildError(
             f"{out} exists and is not a pack, so it is left alone. Choose another output: the order is SOURCE OUT."
         )
-    return True
+    if not overwrite:
+        raise BuildError(
+            f"{out} already holds a pack. `packer update` brings it up to date, and --overwrite replaces it."
+        )
 
 
 def nearest_existing(path: Path) -> Path:

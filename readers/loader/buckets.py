@@ -11,7 +11,7 @@ from torch.utils.data import Sampler
 
 from readers.dataset import LMDBDataset
 from readers.format.index import Array
-from readers.loader.flat import flatten, has_plan
+from readers.loader.flat import FlatDataset, flatten, has_plan
 from readers.loader.options import check_counts
 from readers.loader.ranks import distributed, places_on
 
@@ -35,6 +35,18 @@ def buckets_of(dataset: Any) -> Array:
         own, first = flat.owner == number, part.sample_numbers.start if has_plan(part) else 0
         shapes[own] = np.asarray(part.shapes)[flat.index[own] - first]
     return np.unique(shapes[:, 0] << 32 | shapes[:, 1], return_inverse=True)[1]
+
+
+class KnownBuckets:
+    """Spares `len(loader)` a sort of all samples, until the user edits a Subset's indices."""
+
+    _known: tuple[FlatDataset, Array] | None = None
+
+    def of(self, dataset: Any) -> Array:
+        flat = flatten(dataset)
+        if self._known is None or not flat.same_as(self._known[0]):
+            self._known = flat, buckets_of(dataset)
+        return self._known[1]
 
 
 def count_batches(buckets: Array, batch_size: int, *, drop_last: bool) -> int:

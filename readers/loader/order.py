@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count, islice, pairwise
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch.utils.data import DistributedSampler
 from readers.augment.rng import sample_keys
 from readers.format.index import Array
 from readers.loader import samplers
-from readers.loader.buckets import batches_by_bucket, buckets_of, count_batches
+from readers.loader.buckets import KnownBuckets, batches_by_bucket, count_batches
 from readers.loader.options import check_counts
 from readers.loader.position import EpochLayout, Position
 from readers.loader.ranks import accelerate_shards, distributed, expected_world_size, places_on
@@ -51,6 +51,7 @@ class Order:
     world_size: int | None
     pad_ranks: bool
     by_shape: bool = False  # whether each batch takes samples of one stored shape
+    _buckets: KnownBuckets = field(default_factory=KnownBuckets, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_counts(batch_size=self.batch_size, world_size=self.world_size)
@@ -178,7 +179,7 @@ class Order:
 
     def _by_shape(self, seed: int, epoch: int) -> list[Array]:
         rng = np.random.default_rng([seed, epoch]) if self.shuffle else None
-        batches = batches_by_bucket(buckets_of(self.dataset), self.batch_size, rng, drop_last=self.drop_last)
+        batches = batches_by_bucket(self._buckets.of(self.dataset), self.batch_size, rng, drop_last=self.drop_last)
         return [batches[place % len(batches)] for place in self._places_on(self.ranks[0], len(batches))]
 
     def _whole_batches(self, blocks: Iterable[list[Any]], seed: int, position: Position) -> Iterator[Batch]:
@@ -202,7 +203,7 @@ class Order:
         if self.batch_sampler is not None:
             return len(self.batch_sampler)  # type: ignore[arg-type]
         if self.by_shape:
-            batches = count_batches(buckets_of(self.dataset), self.batch_size, drop_last=self.drop_last)
+            batches = count_batches(self._buckets.of(self.dataset), self.batch_size, drop_last=self.drop_last)
             return len(self._places_on(rank, batches))
         samples = self.samples if self.sampler is None else len(self.sampler)  # type: ignore[arg-type]
         if self.shards:
