@@ -20,6 +20,7 @@ from packer.parsing import as_list, as_text, flag
 from packer.summaries.build import build_data, build_lines
 from packer.summaries.estimate import estimate_lines
 from packer.summaries.verify import verify_data, verify_lines
+from readers.format.files import is_remote, without_credentials
 from readers.format.header import refuse_url
 from readers.format.pack import Pack
 
@@ -96,15 +97,18 @@ def verify(
     if quick and deep:
         raise OptionError("Give either --quick or --deep, not both.")
     root, depth = Path(pack).expanduser(), "quick" if quick else "deep" if deep else "full"
-    refuse_url(root)
+    compares_source = source is not False and source is not None
+    if compares_source:
+        refuse_url(root)
     with console.Stages(is_shown=progress and not quick).progress("MB", 10**6) as on_progress:
-        verdict = verifying.verify(root, depth, on_progress)
-    if source is not False and source is not None and not verdict.problems:
+        verdict = verifying.verify(pack, depth, on_progress)
+    if compares_source and not verdict.problems:
         options = update_options(root, None if source is True else source, {})
         with _listing_work(lambda changes: _command("update", [pack], changes)):
-            changes = count_changes(Pack(root), options, console.Stages(is_shown=progress))
+            changes = count_changes(Pack.open(root), options, console.Stages(is_shown=progress))
         verdict = replace(verdict, source_changes=changes)
-    return Result(verify_data(root, depth, verdict), verify_lines(root, depth, verdict))
+    name = without_credentials(os.fspath(pack)).rstrip("/") if is_remote(pack) else str(root)
+    return Result(verify_data(name, depth, verdict), verify_lines(name, depth, verdict))
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`packer copy`: files first and the header last, so that the destination is a whole pack at every moment."""
 
-import hashlib
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from packer.building import output
 from packer.building.remembered import is_copy, without_paths
 from packer.errors import BuildError
 from readers.format.errors import PackError
-from readers.format.files import LISTED_NAME, File, RunningChecksum
+from readers.format.files import LISTED_NAME, File
 from readers.format.header import HEADER_NAME, UNFINISHED_NAME, Header
 from readers.format.stores.place import DamagedReply, Place
 
@@ -32,9 +31,7 @@ class Copied:
 def copy(source: Place, destination: Place, *, overwrite: bool, progress: Callable[[int, int], None]) -> Copied:
     if destination.is_web:
         raise BuildError(f"{destination.name} can only be read. Copy to the folder or the bucket that it serves.")
-    header = source.header()
-    if header is None:
-        raise PackError(f"{source.name} has no {HEADER_NAME}, so it is no whole pack. Check the bucket and the path.")
+    header = source.whole_header()
     if source.local and not is_copy(header):
         header = replace(header, source=header.source | {_WRITTEN: (source.local / HEADER_NAME).stat().st_mtime})
     header = replace(header, source=without_paths(header.source))
@@ -76,7 +73,7 @@ def _transfer(file: File, source: Place, target: "_Folder | _Bucket", drafts: Pa
     def fetch() -> None:
         if not is_upload:
             source.download(file.name, path)
-        if not _is_intact(path, file):
+        if not file.is_intact(path):
             raise DamagedReply(f"{file.name} does not have the checksum that the header lists, so that pack is damaged")
 
     source.retried(fetch)
@@ -84,11 +81,6 @@ def _transfer(file: File, source: Place, target: "_Folder | _Bucket", drafts: Pa
     if not is_upload:
         path.unlink(missing_ok=True)
     return file.size_bytes
-
-
-def _is_intact(path: Path, file: File) -> bool:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, RunningChecksum).hexdigest() == file.checksum  # type: ignore[arg-type]
 
 
 class _Folder:
@@ -105,7 +97,7 @@ class _Folder:
             yield self._root / UNFINISHED_NAME
 
     def has(self, file: File) -> bool:
-        return (self._root / file.name).is_file() and _is_intact(self._root / file.name, file)
+        return (self._root / file.name).is_file() and file.is_intact(self._root / file.name)
 
     def take(self, draft: Path, file: File) -> None:
         output.sync(draft)

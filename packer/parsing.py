@@ -17,6 +17,7 @@ from packer.options import LabelSpec, MaxBad
 from packer.sources.lists import read_class_list
 from packer.sources.pattern import compile_pattern
 from readers.format.codecs import CODECS
+from readers.format.files import is_remote
 from readers.format.recipe import CHROMAS, FILTERS, FITS, MAX_SIDE, MODES
 
 NAMED_STATISTICS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
@@ -83,6 +84,8 @@ def _fraction(value: Any) -> float:
 
 def _path(value: Any, is_right: Callable[[Path], bool] = Path.exists, kind: str = "") -> Path:
     path = Path(value).expanduser()
+    if is_remote(path):  # the message leaves it out, since it may hold a password
+        raise ValueError("it must be on a disk, not at a URL. `packer copy` fetches a pack.")
     if not path.exists():
         raise ValueError(f"{str(value)!r} does not exist.")
     if not is_right(path):

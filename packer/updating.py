@@ -34,7 +34,7 @@ def update(options: Options, stages: Stages) -> Summary:
             )
         options = replace(options, mean=None, std=None)
     with output.sole_writer(root), start_workers(options.workers, options.scheduler) as workers:
-        pack = Pack(root)
+        pack = Pack.open(root)
         if pack.header.recipe != options.recipe:
             raise BuildError(f"{root} was built again just now. Run the command again.")
         damaged = _damaged_shards(pack)
@@ -91,7 +91,7 @@ def _check_little_is_lost(pack: Pack, changes: Changes) -> None:
 
 def _damaged_shards(pack: Pack) -> set[int]:
     numbers = {shard.name: number for number, shard in enumerate(pack.header.shards)}
-    problems = verify(pack.root).problems
+    problems = verify(pack.directory).problems
     for problem in problems:
         if problem.file not in numbers:  # without the index, nothing can be trusted
             raise PackError(problem.message)

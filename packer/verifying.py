@@ -1,5 +1,6 @@
 """Is a pack safe to train on? Checks by depth: sizes, then checksums, then decoding."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import joblib
 import numpy as np
 
 from packer.console import Progress
-from readers.format.errors import RESTORE, PackError
+from readers.format.errors import RESTORE, PackError, Unreachable
 from readers.format.files import File, RunningChecksum, checksum
 from readers.format.header import HEADER_NAME, Header
 from readers.format.index import RECORD, Array
@@ -18,6 +19,7 @@ from readers.format.pack import Pack
 from readers.format.shard import read_shard
 
 _CHUNK_BYTES = 1 << 20
+_DOWNLOADS = 8
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,12 @@ class Verdict:
         return not self.problems and not any((self.source_changes or {}).values())
 
 
-def verify(root: Path, depth: str = "full", progress: Progress = lambda done, total: None) -> Verdict:
+def verify(root: str | os.PathLike[str], depth: str = "full", progress: Progress = lambda done, total: None) -> Verdict:
     """`depth` is "quick", "full" or "deep". `progress` counts bytes."""
     try:
-        pack = Pack(root)
+        pack = Pack.open(root)
+    except Unreachable:
+        raise
     except PackError as error:
         return Verdict(None, [Problem(HEADER_NAME, str(error))])
     header = pack.header
@@ -50,7 +54,8 @@ def verify(root: Path, depth: str = "full", progress: Progress = lambda done, to
     samples_of = _SamplesByShard(pack)
     shard_numbers = [None] * (len(header.files) - len(header.shards)) + list(range(len(header.shards)))
     # Reading, hashing and decoding all release the GIL.
-    checks = joblib.Parallel(-1, backend="threading", return_as="generator")(
+    threads = _DOWNLOADS if pack.store.is_remote else -1
+    checks = joblib.Parallel(threads, backend="threading", return_as="generator")(
         joblib.delayed(_check)(pack, file, shard, samples_of, depth)
         for file, shard in zip(header.files, shard_numbers, strict=True)
     )
@@ -89,22 +94,29 @@ class _SamplesByShard:
 
 def _check(pack: Pack, file: File, shard: int | None, samples_of: _SamplesByShard, depth: str) -> list[Problem]:
     try:
-        with pack.store.open(file) as stream:
-            if depth == "quick":
-                return []
-            samples, records = samples_of(shard)
-            whole, wrong = _checksums(stream.read, records)
+        if depth == "quick":
+            pack.store.check_size(file)
+            return []
+        with pack.store.on_disk(file) as path:
+            return _check_content(pack, file, path, *samples_of(shard), depth)
+    except Unreachable:
+        raise
     except (PackError, OSError) as error:
         message = str(file.unreadable(pack.root, error) if isinstance(error, OSError) else error)
         return [Problem(file.name, message, _paths(pack, samples_of(shard)[0]))]
+
+
+def _check_content(pack: Pack, file: File, path: Path, samples: Array, records: Array, depth: str) -> list[Problem]:
+    with path.open("rb") as stream:
+        whole, wrong = _checksums(stream.read, records)
     if wrong:
-        message = f"{pack.root / file.name} has damaged records: {len(wrong):,} of {len(records):,}. {RESTORE}"
+        message = f"{pack.root}/{file.name} has damaged records: {len(wrong):,} of {len(records):,}. {RESTORE}"
         return [Problem(file.name, message, _paths(pack, samples[wrong]))]
     try:
         file.confirm(pack.root, whole)
     except PackError as error:
         return [Problem(file.name, str(error))]
-    return list(_decode_all(pack, file, samples, records)) if depth == "deep" and len(samples) else []
+    return list(_decode_all(pack, file, path, samples, records)) if depth == "deep" and len(samples) else []
 
 
 def _checksums(read: Callable[[int], bytes], records: Array) -> tuple[int, list[int]]:
@@ -125,9 +137,9 @@ def _checksums(read: Callable[[int], bytes], records: Array) -> tuple[int, list[
     return running.intdigest(), wrong
 
 
-def _decode_all(pack: Pack, file: File, samples: Array, records: Array) -> Iterator[Problem]:
+def _decode_all(pack: Pack, file: File, path: Path, samples: Array, records: Array) -> Iterator[Problem]:
     fields = list(pack.header.record_columns.values())
-    values = read_shard(pack.root / file.name, records["key"].tolist())
+    values = read_shard(path, records["key"].tolist())
     for value, sample, record in zip(values, samples.tolist(), records, strict=True):
         try:
             if value is None or checksum(value) != record["checksum"]:
@@ -138,7 +150,7 @@ def _decode_all(pack: Pack, file: File, samples: Array, records: Array) -> Itera
             else:
                 pack.decode_field(number, sample % pack.header.samples, data, shape)
         except ValueError as error:
-            message = f"{pack.root / file.name} has an unusable record ({error}). {RESTORE}"
+            message = f"{pack.root}/{file.name} has an unusable record ({error}). {RESTORE}"
             yield Problem(file.name, message, _paths(pack, np.array([sample])))
 
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from readers.format.errors import PackError
     from readers.frameworks.accelerate import prepare
     from readers.frameworks.trainer import Trainer as Trainer
+    from readers.loader.block_samplers import BlockSampler
     from readers.loader.buckets import BucketSampler
     from readers.loader.loader import Loader
     from readers.pinning import pin_worker
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Without `Trainer`, which needs transformers
 __all__ = [
+    "BlockSampler",
     "BucketSampler",
     "LMDBDataset",
     "Loader",
@@ -31,6 +33,7 @@ __all__ = [
 
 # Loaded on first use, so that build workers can import readers.format without torch.
 _HOMES = {
+    "BlockSampler": "readers.loader.block_samplers",
     "BucketSampler": "readers.loader.buckets",
     "LMDBDataset": "readers.dataset",
     "Loader": "readers.loader.loader",

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, SupportsIndex
@@ -47,6 +47,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
     own objects instead. `transform_input` is "pil", "numpy" or "tensor", and by default is told from the transform.
     `fields` chooses the labels that make the target, among which are "index", "path", "original_size" and
     "crop_top_left".
+
+    `root` may be a URL, and `storage_options` then go to fsspec. `cache_dir` keeps up to `cache_limit` bytes of what
+    is fetched, for later epochs and other processes.
     """
 
     # The transform that the dataset was made with. One that is assigned later may be timm's `create_loader`'s.
@@ -63,6 +66,9 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         fuse: bool = True,
         transform_input: str | None = None,
         fields: str | Sequence[str] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_limit: float | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(split, str | None):
             raise TypeError(f"The second argument is split=, not {type(split).__name__}. Pass transform= by name.")
@@ -71,7 +77,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
                 "normalize is True or False, and uses the pack's statistics. For others, build with --stats imagenet "
                 "or --mean and --std, or put Normalize in the transform."
             )
-        self.pack = Pack(root)
+        self.pack = Pack.open(root, cache_dir=cache_dir, cache_limit=cache_limit, storage_options=storage_options)
         self.root = self.pack.root
         self.split = split
         self.sample_numbers = self.pack.split(split)
@@ -83,6 +89,8 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         self.target_reader = TargetReader(self.pack, self.sample_numbers, fields)
 
         header = self.pack.header
+        self.pack.store.preload_columns(self.target_reader.columns)
+        self.record_columns = [name for name in header.record_columns if name in self.target_reader.columns]
         self.pack.records  # noqa: B018 (refuses a header that the index does not bear out, before len() is trusted)
         self.fields = {field.name: field for field in header.fields}
         self.classes = list(self.target_reader.classes)

@@ -24,11 +24,14 @@ def usable_cores() -> int:
 
 def usable_memory_bytes() -> int:
     available = psutil.virtual_memory().available
-    for group in _cgroups("memory"):
-        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
-        if limit and limit[0].isdigit():
-            available = min(available, int(limit[0]) - _held_bytes(group))
+    for group, limit in _memory_limits():
+        available = min(available, limit - _held_bytes(group))
     return max(0, available) // local_ranks()
+
+
+def memory_limit_bytes() -> int:
+    """Returns what the machine or the container has for all its ranks, in use or not."""
+    return min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits())])
 
 
 def ranks_on_allowed_cores() -> int:
@@ -58,6 +61,13 @@ def _cgroups(controller: str) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             own = Path(name.lstrip("/"))
             yield from (_CGROUPS / (controller if controllers else "") / group for group in (own, *own.parents))
+
+
+def _memory_limits() -> Iterator[tuple[Path, int]]:
+    for group in _cgroups("memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            yield group, int(limit[0])
 
 
 def _held_bytes(group: Path) -> int:

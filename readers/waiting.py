@@ -143,7 +143,8 @@ def _advice(loader: Any, waits: bool, starts_slowly: bool) -> str:
     dataset = getattr(loader, "dataset", None)
     while hasattr(dataset, "dataset") or getattr(dataset, "datasets", None):
         dataset = dataset.dataset if hasattr(dataset, "dataset") else dataset.datasets[0]  # type: ignore[union-attr]
-    tune = f"`packer tune {shlex.quote(str(dataset.root))}`" if isinstance(dataset, LMDBDataset) else None
+    is_local_pack = isinstance(dataset, LMDBDataset) and not dataset.pack.store.is_remote
+    tune = f"`packer tune {shlex.quote(str(dataset.root))}`" if is_local_pack else None  # type: ignore[union-attr]
     is_stock = isinstance(loader, DataLoader)
     if not waits:
         if is_stock and starts_slowly and loader.num_workers and not loader.persistent_workers:

@@ -48,7 +48,7 @@ def build(folder: Path, out: Path, setting: str, config: dict) -> Pack:
     )
     if result.returncode:
         sys.exit(f"With {setting}: {result.stderr.splitlines()[-1]}")
-    pack = Pack(out)
+    pack = Pack.open(out)
     if pack.header.source["kind"] != "folder" or not pack.header.recipe.size:
         sys.exit("Give a folder of image files, and a --size in every setting.")
     return pack

@@ -4,12 +4,16 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import fsspec
+import numpy as np
 import pytest
 import torch
 from helpers import build, examples, fill
 from hypothesis import settings
 from servers import s3_server
 
+import packer
+from readers.format.stores import blocks, place
+from readers.loader import blocks as block_shuffle
 from readers.loader import cuda, on_device
 
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", AWS_EC2_METADATA_DISABLED="true")  # to stay offline
@@ -110,3 +114,25 @@ def bucket(s3, monkeypatch, tmp_path):
         monkeypatch.setenv(name, value)
     fsspec.get_filesystem_class("s3").clear_instance_cache()
     return f"s3://bucket/{tmp_path.name}"
+
+
+@pytest.fixture
+def without_waiting(monkeypatch):
+    monkeypatch.setattr(place, "_PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(place, "_FURTHER_PAUSES_SECONDS", (0,))
+
+
+@pytest.fixture(scope="session")
+def sorted_pack(tmp_path_factory):
+    """600 different raw samples of 27 kB, in 20 classes stored in order. Shared: do not change it."""
+    out, noise = tmp_path_factory.mktemp("sorted") / "pack", np.random.default_rng(0)
+    samples = [(noise.integers(0, 256, (96, 96, 3), np.uint8), i // 30) for i in range(600)]
+    packer.build(samples, out, codec="raw", workers=1, progress=False)
+    return out
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Gives `sorted_pack` about 130 blocks, and windows of 16."""
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 128 << 10)
+    monkeypatch.setattr(block_shuffle, "WINDOW_BLOCKS", 16)

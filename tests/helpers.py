@@ -155,7 +155,7 @@ def write_tar(path, members):
 
 def labels_in(pack):
     """Each sample's split and labels, by its path. Classes go by name, and one label stands alone."""
-    opened = Pack(pack)
+    opened = Pack.open(pack)
     samples = range(opened.header.samples)
     columns = [
         label_values(opened, i, samples) for i, field in enumerate(opened.header.fields) if BUILDERS[field.kind].is_cell

@@ -1,6 +1,7 @@
 """An S3 server, and a web server that can fail, both on loopback."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+FAULTS = [500, 503, 429, "dropped", "short", "damaged", "silent"]
 KEY, SECRET = "tester", "a-secret-of-the-tests"
 
 
@@ -47,30 +49,52 @@ def s3_server(root):
 
 
 class _Handler(SimpleHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
     def do_GET(self):
-        fault = self.server.fault_for(self.path)
-        if fault is None:
-            return super().do_GET()
-        if isinstance(fault, int):
-            return self.send_error(fault)
-        content = Path(self.translate_path(self.path)).read_bytes()
-        if fault == "silent":
-            time.sleep(1)
-        elif fault != "dropped":
-            self.send_response(200)
-            self.send_header("Content-Length", len(content))
-            self.end_headers()
-            self.wfile.write(content[:-9] if fault == "short" else content[:-9] + b"123456789")
+        server, path = self.server, Path(self.translate_path(self.path))
+        fault = server.fault_for(self.path)
+        time.sleep(server.delay)
+        if isinstance(fault, int) or not path.is_file():
+            return self.send_error(fault or 404)
+        self.close_connection = fault is not None
+        if fault in ("silent", "dropped"):
+            return time.sleep(fault == "silent")
+        content = path.read_bytes()
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")) if server.serves_ranges else None
+        start, stop = (int(asked[1]), int(asked[2]) + 1) if asked else (0, len(content))
+        content = content[start:stop]
+        server.served.append((path.name, start, len(content)))
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", len(content))
+        self.end_headers()
+        if fault == "damaged":
+            content = bytes(byte ^ 1 for byte in content)
+        self.wfile.write(content[:-9] if fault == "short" else content)
 
     def log_message(self, *arguments):
         pass
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size, block_on_close = 256, False
+    delay, serves_ranges = 0, True
+
+    def handle_error(self, request, address):
+        """Clients hang up when they please."""
+
+    def served_bytes(self, prefix="shard"):
+        return sum(size for name, _, size in self.served if name.startswith(prefix))
+
+
 @contextmanager
 def web_server(root):
-    """Set its `fault_for` to a function from a request's path to a status, the name of a fault, or None."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=root)) as server:
-        server.fault_for, server.url = lambda path: None, f"http://127.0.0.1:{server.server_port}"
+    """Set its `fault_for` to a function from a request's path to a status, the name of a fault, or None.
+
+    `served` lists each reply's file, start and size.
+    """
+    with _Server(("127.0.0.1", 0), partial(_Handler, directory=root)) as server:
+        server.fault_for, server.url, server.served = lambda path: None, f"http://127.0.0.1:{server.server_port}", []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

@@ -9,17 +9,12 @@ from pathlib import Path
 import fsspec
 import pytest
 from helpers import build, fill, result_of, run
-from servers import SECRET, web_server
+from servers import FAULTS, SECRET, web_server
 
-from readers import LMDBDataset, PackError
+from readers import LMDBDataset
 from readers.format.stores import place
 
-FAULTS = [500, 503, 429, "dropped", "short", "damaged", "silent"]
-
-
-@pytest.fixture(autouse=True)
-def without_waiting(monkeypatch):
-    monkeypatch.setattr(place, "_PAUSES_SECONDS", (0, 0, 0))
+pytestmark = pytest.mark.usefixtures("without_waiting")
 
 
 @pytest.fixture(params=["folder", "bucket"])
@@ -168,12 +163,15 @@ def test_a_missing_extra_is_named(web, out, monkeypatch):
     assert "lmdb-packer[http]" in refusal("copy", f"{web.url}/raw", out)
 
 
-def test_other_commands_say_to_copy(source, pack, web, monkeypatch, tmp_path):
+def test_commands_that_need_a_disk_say_to_copy(source, pack, web, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     assert "packer copy" in refusal("build", source, f"{web.url}/new") and not list(tmp_path.glob("http*"))
     assert "can only be read" in refusal("copy", pack, f"{web.url}/new")
-    with pytest.raises(PackError, match="packer copy"):
-        LMDBDataset(f"{web.url}/raw")
+    url = f"{web.url}/raw".replace("://", "://me:hunter2@")
+    for words in ["build", url, "new"], ["build", source, "new", "--like", url], ["update", url], ["tune", url]:
+        result = run(*words)
+        assert result.exit_code and "packer copy" in result.output and "hunter2" not in result.output
+    assert "packer copy" in refusal("verify", url, "--source")
 
 
 def test_an_older_copy_does_not_replace_a_newer_one(raw, out, destination, tmp_path):

@@ -52,7 +52,7 @@ def test_tune_tries_each_setting_and_its_code_runs(source, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("codec", ["jpeg", "float16"])
 def test_every_setting_gives_the_same_normalized_batches(packs, codec):
-    job = Job(pack=Pack(packs[codec]), split=None, batch_size=12, crop=None, cuda=False)
+    job = Job(pack=Pack.open(packs[codec]), split=None, batch_size=12, crop=None, cuda=False)
     expected = torch.stack([image for image, _ in LMDBDataset(packs[codec], normalize=True)]).float().sum(0)
     for setting in (Stock(num_workers=0), Stock(num_workers=1, pin_worker=True), Ours(cores=1, cache="ram")):
         lines, step = code_for(setting, job)
@@ -62,7 +62,7 @@ def test_every_setting_gives_the_same_normalized_batches(packs, codec):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_each_named_recipe_is_fused(packs, recipe):
-    job = Job(pack=Pack(packs["jpeg"]), split=None, batch_size=12, crop=16, recipe=recipe, cuda=False)
+    job = Job(pack=Pack.open(packs["jpeg"]), split=None, batch_size=12, crop=16, recipe=recipe, cuda=False)
     exec("\n".join(code_for(Ours(cores=1), job)[0]), scope := {})
     assert len(scope["augment"].transforms) == 2 + len(RECIPES[recipe]) and called_steps(scope["loader"]) == []
     assert recipe in run("tune", "--help").output
@@ -95,13 +95,13 @@ def test_the_cheapest_within_noise_is_chosen():
     ],
 )
 def test_the_checks_speak_only_of_what_is_wrong(packs, change, message):
-    job = Job(pack=Pack(packs["jpeg"]), split=None, batch_size=12, crop=None, cuda=True)
+    job = Job(pack=Pack.open(packs["jpeg"]), split=None, batch_size=12, crop=None, cuda=True)
     found = list(faults(replace(HEALTHY, **change), job, Stock(num_workers=8), 5000))
     assert [message in fault for fault in found] == [True] * bool(message)
 
 
 def test_without_a_gpu_the_cores_are_split(packs):
-    job = Job(pack=Pack(packs["jpeg"]), split=None, batch_size=12, crop=None, cuda=False)
+    job = Job(pack=Pack.open(packs["jpeg"]), split=None, batch_size=12, crop=None, cuda=False)
     [fault] = faults(HEALTHY, job, Ours(cores=16), 5000)
     assert "torch.set_num_threads(12), pass threads=4" in fault
 

@@ -82,7 +82,7 @@ class Source:
 
 def samples(root):
     """Each sample's path, pixels and label, with its split."""
-    pack = Pack(root)
+    pack = Pack.open(root)
     classes, found = pack.header.classes, []
     for i, split in enumerate(pack.split_names()):
         label = (
@@ -102,7 +102,7 @@ def test_an_update_is_a_fresh_build(raw, out, tmp_path, kind, seed):
         for _ in range(2):
             source.change()
         fresh = json.loads(run("build", *source.arguments(), tmp_path / str(step), *options).stdout)
-        files, before, classes = contents(out), samples(out), Pack(out).header.classes
+        files, before, classes = contents(out), samples(out), Pack.open(out).header.classes
         updated = json.loads(run("update", out, "--allow-removals", "--json").stdout)
         if "--val-fraction" in options and "would lose" in updated.get("error", "") + fresh.get("error", ""):
             continue  # which depends on the sides that the bad files are on

@@ -26,7 +26,7 @@ def test_a_whole_pack_passes(packs, codec, depth):
 
 def test_a_damaged_record_is_named_by_shard_and_source_path(pack):
     shard = next(pack.glob("*.mdb"))
-    flip_bit(shard, int(Pack(pack).records["offset"][5]) + 300)
+    flip_bit(shard, int(Pack.open(pack).records["offset"][5]) + 300)
     assert [(p.file, p.paths) for p in verify(pack).problems] == [(shard.name, ("bee/1.png",))]
     result = run("verify", pack)
     assert result.exit_code == 1
@@ -59,7 +59,7 @@ def test_what_is_no_pack_fails(tmp_path, source):
 
 @pytest.mark.parametrize(("column", "message"), [("key", "disagree"), ("height", "32x32")])
 def test_deep_finds_what_checksums_cannot(pack, column, message):
-    header, records = read_header(pack), np.array(Pack(pack).records)
+    header, records = read_header(pack), np.array(Pack.open(pack).records)
     records[column][3] += 1
     with output.sole_writer(pack):
         file = output.add_file(pack, "index-records", ".npy", encode_column(records))

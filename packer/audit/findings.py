@@ -83,6 +83,8 @@ def audit(packs: Sequence[Pack], *, exact: bool, workers: int | None, progress: 
         raise BuildError(
             "These packs have different recipes, so one picture has other pixels in each. Leave out --exact."
         )
+    for pack in packs:
+        pack.store.preload_columns(["records", "origins"])
     # Identical records are decoded once.
     identities = np.concatenate([pack.records["checksum"] + pack.records["width"] for pack in packs])
     _, firsts, twin_of = np.unique(identities, return_index=True, return_inverse=True)

@@ -34,10 +34,11 @@ def sketch(pack: Pack, samples: Array, aspects: Aspects) -> Array:
     resample = Resampler("bilinear")
     small = np.empty((len(samples), _SIDE, _SIDE, 3), np.uint8)
     sketches = np.zeros(len(samples), SKETCH)
-    for i, sample in enumerate(samples.tolist()):
-        small[i] = _shrunk(pack, sample, aspects, resample)
-    for i in np.flatnonzero(np.ptp(small[:, 8:-8, 8:-8, 1], axis=(1, 2)) <= _BLANK_RANGE).tolist():
-        sketches["blank"][i] = _is_blank(pack, samples.item(i))
+    with pack.preloaded(samples):
+        for i, sample in enumerate(samples.tolist()):
+            small[i] = _shrunk(pack, sample, aspects, resample)
+        for i in np.flatnonzero(np.ptp(small[:, 8:-8, 8:-8, 1], axis=(1, 2)) <= _BLANK_RANGE).tolist():
+            sketches["blank"][i] = _is_blank(pack, samples.item(i))
     colours = small.reshape(-1, 3).astype(np.float32) @ _TO_YCC
     planes = np.ascontiguousarray(colours.reshape(-1, _SIDE, _SIDE, 3).transpose(0, 3, 1, 2))
     waves = np.cos(np.pi / _SIDE * np.outer(np.arange(8), np.arange(_SIDE) + 0.5)).astype(np.float32)

@@ -47,7 +47,7 @@ def reuse_records(pack: Pack, listing: Listing, matches: Matches, damaged: set[i
     seconds, costs = shard_seconds(costs), costs[positions]
     alive = np.bincount(pack.records["shard"][np.unique(samples)], minlength=len(header.shards)) * len(columns)
     used = np.flatnonzero(alive).tolist()
-    leaving = {n for n in used if alive[n] < _LEAST_ALIVE * count_records(pack.root / header.shards[n].name)}
+    leaving = {n for n in used if alive[n] < _LEAST_ALIVE * count_records(pack.directory / header.shards[n].name)}
     shard_costs = np.bincount(shard_of, costs, len(header.shards))
     small = [n for n in used if shard_costs[n] < _SMALL_SHARE * seconds]
     if may_merge and len(small) - np.ceil(shard_costs[small].sum() / seconds) >= _LEAST_SAVED:
@@ -91,10 +91,10 @@ def _copy_records(pack: Pack, samples: Array, rows: Array, columns: dict[str, Ar
     values = (
         pack.read(sample, pack.column(name))[0].tobytes() for sample in samples[rows].tolist() for name in columns
     )
-    draft = Path(pack.root, UNFINISHED_NAME, f"{stem}.part")
+    draft = Path(pack.directory, UNFINISHED_NAME, f"{stem}.part")
     file, places = write_shard(draft, stem, values)
     output.sync(draft)
-    output.move_into_place(draft, pack.root / file.name)
+    output.move_into_place(draft, pack.directory / file.name)
     for first, records in enumerate(columns.values()):
         records["shard"][rows] = shard
         records["key"][rows] = range(first, len(places), len(columns))

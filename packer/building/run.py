@@ -29,6 +29,7 @@ from readers.format.header import UNFINISHED_NAME, Header
 from readers.format.index import CONTENT, Array, encode_column
 from readers.format.pack import Pack
 from readers.format.recipe import Statistics
+from readers.format.stores.local import LocalStore
 
 _STATISTICS_SAMPLE = 2_000
 
@@ -113,7 +114,7 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     )
     output.publish(out, header)
     output.remove_all_but(out, (*header.files, *reused.keep_files))
-    return summarize(out, Pack(out, header), receipts, listing.notes + index.notes)
+    return summarize(out, Pack(header, LocalStore(out.absolute(), header)), receipts, listing.notes + index.notes)
 
 
 def _earlier_split(
@@ -121,7 +122,7 @@ def _earlier_split(
 ) -> tuple[Pack, Matches] | None:
     """Returns the pack that is being replaced and its samples in `listing`, if it held out the same fraction."""
     try:
-        pack = Pack(out)
+        pack = Pack.open(out)
         return (
             (pack, match_items(pack, listing, work, contents))
             if pack.header.source["val_fraction"] == fraction

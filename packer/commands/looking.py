@@ -28,7 +28,7 @@ exact_option = click.option("--exact", is_flag=True, help="Count only identical 
 @click.option("--deep", is_flag=True, help="Also decode every sample, and read it through py-lmdb.")
 @click.option("--source", is_flag=True, help="Also fail if the source has changed since the pack was made.")
 @json_option
-def verify(pack: Path, quick: bool, deep: bool, source: bool, as_json: bool) -> None:
+def verify(pack: str, quick: bool, deep: bool, source: bool, as_json: bool) -> None:
     """Say whether PACK is safe to train on.
 
     Checks every file and record against its checksum. Exits with 0 if all is well, and 1 if not.
@@ -44,14 +44,14 @@ def verify(pack: Path, quick: bool, deep: bool, source: bool, as_json: bool) -> 
 @click.command(cls=Command)
 @pack_argument
 @json_option
-def info(pack: Path, as_json: bool) -> None:
+def info(pack: str, as_json: bool) -> None:
     """Show what PACK holds, and how it was made."""
     from packer.info import describe
     from packer.summaries.info import info_lines
     from readers.format.pack import Pack
 
     with failures_as_messages(as_json):
-        facts = describe(Pack(pack))
+        facts = describe(Pack.open(pack))
     print_result(as_json, {"ok": True, **facts}, info_lines(facts))
 
 
@@ -68,7 +68,7 @@ def info(pack: Path, as_json: bool) -> None:
 @exact_option
 @workers_option
 @json_option
-def report(pack: Path, output: Path, exact: bool, workers: int | None, as_json: bool) -> None:
+def report(pack: str, output: Path, exact: bool, workers: int | None, as_json: bool) -> None:
     """Write one self-contained web page about PACK.
 
     It shows samples as training will see them, the class balance, source sizes, bad files and the audit's findings.
@@ -78,13 +78,13 @@ def report(pack: Path, output: Path, exact: bool, workers: int | None, as_json: 
     from readers.format.pack import Pack
 
     with failures_as_messages(as_json), console.progress("images") as progress:
-        size_bytes = write_report(Pack(pack), output, exact=exact, workers=workers, progress=progress)
+        size_bytes = write_report(Pack.open(pack), output, exact=exact, workers=workers, progress=progress)
     data = {"ok": True, "report": str(output), "size_bytes": size_bytes}
     print_result(as_json, data, [f"Wrote {output} ({console.size_text(size_bytes)}). Open it in a browser."])
 
 
 @click.command(cls=Command)
-@click.argument("packs", metavar="PACK...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("packs", metavar="PACK...", nargs=-1, required=True)
 @exact_option
 @click.option(
     "--write-exclusions",
@@ -95,7 +95,7 @@ def report(pack: Path, output: Path, exact: bool, workers: int | None, as_json: 
 )
 @workers_option
 @json_option
-def audit(packs: tuple[Path, ...], exact: bool, exclusions: Path | None, workers: int | None, as_json: bool) -> None:
+def audit(packs: tuple[str, ...], exact: bool, exclusions: Path | None, workers: int | None, as_json: bool) -> None:
     """Find duplicates, leaks, blank and enlarged images.
 
     Exits with 1 if a picture is in two splits or packs, or if the packs' classes or statistics disagree.
@@ -106,11 +106,11 @@ def audit(packs: tuple[Path, ...], exact: bool, exclusions: Path | None, workers
     from packer.summaries.audit import audit_data, audit_lines, exclusion_advice
     from readers.format.pack import Pack
 
-    if len({path.resolve() for path in packs}) < len(packs):
+    if len({Path(pack).resolve() for pack in packs}) < len(packs):
         raise click.UsageError("The same pack is given twice. To compare its splits, give it once.")
     with failures_as_messages(as_json):
         with console.progress("images") as progress:
-            findings = audit(list(map(Pack, packs)), exact=exact, workers=workers, progress=progress)
+            findings = audit(list(map(Pack.open, packs)), exact=exact, workers=workers, progress=progress)
         data, lines = audit_data(findings) if as_json else {}, audit_lines(findings)
         if exclusions:
             data["exclusions"] = write_exclusions(findings, exclusions)
@@ -123,7 +123,7 @@ def audit(packs: tuple[Path, ...], exact: bool, exclusions: Path | None, workers
 @pack_argument
 @click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 @json_option
-def export(pack: Path, directory: Path, as_json: bool) -> None:
+def export(pack: str, directory: Path, as_json: bool) -> None:
     """Write PACK's images and labels as ordinary files.
 
     DIR must be new or empty. `packer build` reads it again.
@@ -133,7 +133,7 @@ def export(pack: Path, directory: Path, as_json: bool) -> None:
     from readers.format.pack import Pack
 
     with failures_as_messages(as_json), console.progress("images") as progress:
-        done = export(Pack(pack), directory, progress)
+        done = export(Pack.open(pack), directory, progress)
     lines = [f"Exported {console.counted(done.samples, 'sample')} to {directory}, as {done.layout}."]
     print_result(as_json, {"ok": True, **asdict(done)}, [*lines, "Pack them again with:", f"  {done.command}"])
 
@@ -160,7 +160,7 @@ def export(pack: Path, directory: Path, as_json: bool) -> None:
 )
 @json_option
 def tune(
-    pack: Path, split: str | None, batch_size: int, crop: int | None, recipe: str | None, seconds: float, as_json: bool
+    pack: str, split: str | None, batch_size: int, crop: int | None, recipe: str | None, seconds: float, as_json: bool
 ) -> None:
     """Measure which loader settings suit this machine.
 
@@ -169,13 +169,21 @@ def tune(
     from packer import console
     from packer.summaries.tune import trial_line, tune_lines
     from packer.tune.run import tune
+    from readers.format.header import refuse_url
     from readers.format.pack import Pack
 
     def show(trial: "Trial") -> None:
         console.say(f"Tried: {trial_line(trial).strip()}", err=True)
 
     with failures_as_messages(as_json):
+        refuse_url(Path(pack))
         tuning = tune(
-            Pack(pack), split=split, batch_size=batch_size, crop=crop, recipe=recipe, seconds=seconds, on_trial=show
+            Pack.open(pack),
+            split=split,
+            batch_size=batch_size,
+            crop=crop,
+            recipe=recipe,
+            seconds=seconds,
+            on_trial=show,
         )
     print_result(as_json, {"ok": True, **asdict(tuning)}, tune_lines(tuning))

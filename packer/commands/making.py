@@ -102,7 +102,7 @@ def _join_channel_values(arguments: list[str]) -> list[str]:
 
 
 @click.command(cls=BuildCommand)
-@click.argument("source", type=click.Path(exists=True, path_type=Path))
+@click.argument("source", type=click.Path(path_type=Path))
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option("--size", metavar="N|HxW", help="Output size. Default: each image's own.")
 @click.option(
@@ -220,7 +220,7 @@ def build(source: Path, out: Path, as_json: bool, **given: Any) -> None:
 @scheduler_option
 @max_bad_option
 @json_option
-def update(pack: Path, as_json: bool, **given: Any) -> None:
+def update(pack: str, as_json: bool, **given: Any) -> None:
     """Bring PACK in line with its source, preparing only what changed.
 
     It uses the build's options and checks, but class ids never shift and the statistics stay. It also rebuilds

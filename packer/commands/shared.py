@@ -4,7 +4,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, ClassVar
 
 import click
@@ -26,7 +25,7 @@ class Command(click.Command):
                 formatter.write_dl(rows)
 
 
-pack_argument = click.argument("pack", type=click.Path(path_type=Path))
+pack_argument = click.argument("pack")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 workers_option = click.option(
     "--workers",

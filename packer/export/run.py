@@ -21,6 +21,7 @@ from readers.format.pack import Pack
 from readers.format.recipe import Recipe
 
 _TASK_SAMPLES = 128
+_REMOTE_THREADS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +34,11 @@ class Exported:
 
 def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
     directory = directory.resolve()
-    if directory.is_relative_to(pack.root.resolve()):
+    if pack.contains(directory):
         raise BuildError(f"{directory} is inside the pack. Choose another directory.")
     if directory.exists() and not (directory.is_dir() and not os.listdir(directory)):
         raise BuildError(f"{directory} is not an empty directory, and nothing is overwritten. Choose a new one.")
+    pack.store.preload_columns(pack.header.index)
     recipe, builders = pack.header.recipe, [BUILDERS[field.kind] for field in pack.header.fields]
     # Padding is no part of a picture, and cutting it from a JPEG without loss takes a PNG.
     layout = choose_layout(pack, (recipe.fit != "pad" and pack.codec.file_suffix) or ".png")
@@ -74,18 +76,24 @@ def _write_samples(pack: Pack, directory: Path, paths: list[str], progress: Prog
         with open(os.path.join(directory, path), "xb") as file:
             file.write(data)
 
+    def write_sample(sample: int) -> None:
+        if copies:
+            write(paths[sample], strip_metadata(pack.read(sample)[0].tobytes()))
+        else:
+            write(paths[sample], png_of(read_pixels(pack, sample)[pack.geometry(sample).window]))
+        for number, builder in enumerate(builders):
+            if file := builder.export_file(pack, number, sample, paths[sample][:-4]):
+                write(*file)
+
     def write_run(samples: range) -> None:
-        for sample in samples:
-            if copies:
-                write(paths[sample], strip_metadata(pack.read(sample)[0].tobytes()))
-            else:
-                write(paths[sample], png_of(read_pixels(pack, sample)[pack.geometry(sample).window]))
-            for number, builder in enumerate(builders):
-                if file := builder.export_file(pack, number, sample, paths[sample][:-4]):
-                    write(*file)
+        with pack.preloaded(samples):
+            for sample in samples:
+                write_sample(sample)
 
     # Compressing releases the GIL. Copying JPEGs is quicker without threads.
     threads = 1 if copies and len(pack.header.record_columns) == 1 else joblib.cpu_count()
+    if pack.store.is_remote:
+        threads = max(threads, _REMOTE_THREADS)
     runs = [range(len(paths))[start : start + _TASK_SAMPLES] for start in range(0, len(paths), _TASK_SAMPLES)]
     progress(0, len(paths))
     with ThreadPoolExecutor(threads) as pool:

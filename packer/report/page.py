@@ -30,7 +30,7 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
     """Returns the page's size in bytes."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise BuildError(f"The report is a web page, but {output} does not end in .html.")
-    if output.resolve().is_relative_to(pack.root.resolve()):
+    if pack.contains(output):
         raise BuildError(f"{output} is inside the pack. Choose another place with -o.")
     if output.exists() and output.stat().st_size and _MARK not in output.read_bytes():
         raise BuildError(f"{output} exists and is no earlier report, so it is left alone. Choose another name with -o.")
@@ -42,10 +42,10 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
         Thumbnails(pack),
         sum(len(samples) for _, samples in rows) > _FEW_PICTURES // (1 + 2 * is_spatial),
     )
-    for sample in (s for section in found for group in section.groups[:_GROUPS_SHOWN] for s in examples(group)):
-        thumbnails.add(sample, _LARGE_SIDE)
-    for sample in (sample for _, samples in rows for sample in samples):
-        thumbnails.add(sample, _SMALL_SIDE if is_crowded else _OVERLAID_SIDE if is_spatial else _LARGE_SIDE)
+    groups = [group for section in found for group in section.groups[:_GROUPS_SHOWN]]
+    thumbnails.add([sample for group in groups for sample in examples(group)], _LARGE_SIDE)
+    side = _SMALL_SIDE if is_crowded else _OVERLAID_SIDE if is_spatial else _LARGE_SIDE
+    thumbnails.add([sample for _, samples in rows for sample in samples], side)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -62,7 +62,7 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
     ]
     with_classes = [field for field in facts["labels"] if field.get("classes")]
     page = environment.get_template("page.html").render(
-        name=pack.root.resolve().name,
+        name=Path(pack.root).resolve().name,
         facts=facts,
         rows=info_rows({**facts, "source": source}),
         ok=findings.ok,

@@ -12,6 +12,7 @@ from readers.format.pack import Pack
 
 # With more classes, each gets fewer and smaller pictures, so that the page stays small.
 _PICTURES, _MOST_PER_CLASS, _MOST_CLASSES, _WITHOUT_CLASSES = 320, 8, 1000, 48
+_FETCHED_AT_ONCE = 64
 
 
 class Thumbnails:
@@ -21,9 +22,14 @@ class Thumbnails:
         self._pack = pack
         self.addresses: dict[int, str] = {}
 
-    def add(self, sample: int, side: int) -> None:
-        if sample in self.addresses:
-            return
+    def add(self, samples: list[int], side: int) -> None:
+        samples = [sample for sample in dict.fromkeys(samples) if sample not in self.addresses]
+        for start in range(0, len(samples), _FETCHED_AT_ONCE):
+            with self._pack.preloaded(some := samples[start : start + _FETCHED_AT_ONCE]):
+                for sample in some:
+                    self._add(sample, side)
+
+    def _add(self, sample: int, side: int) -> None:
         pixels, _ = read_preview(self._pack, sample, side)
         image = as_pillow(pixels)
         image.thumbnail((side, side))

@@ -14,7 +14,7 @@ from readers.format.pack import Pack
 
 
 def open_pack(options: Options) -> Source:
-    pack = Pack(options.source)
+    pack = Pack.open(options.source)
     header, splits = pack.header, pack.split_names()
     sizes, stamps = pack.records["length"].tolist(), pack.records["checksum"].astype(np.int64).tolist()
     items = [Item(pack.path(i), sizes[i], stamps[i], i, splits[i]) for i in range(header.samples)]

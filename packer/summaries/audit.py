@@ -87,6 +87,8 @@ def audit_lines(findings: Findings) -> list[str]:
 def exclusion_advice(added: int, file: Path, pack: Pack) -> list[str]:
     if not added:
         return [f"Nothing was added to {file}."]
+    if pack.store.is_remote:
+        return [f"Added {counted(added, 'path')} to {file}. Update the original with --exclude, and copy it again."]
     command = shlex.join(["packer", "update", str(pack.root), "--exclude", str(file)])
     if pack.header.source["kind"] == "python":
         command = f"packer.update({str(pack.root)!r}, source, exclude={str(file)!r})"

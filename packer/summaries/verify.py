@@ -9,12 +9,12 @@ from packer.verifying import Verdict
 from readers.format.header import UNFINISHED_NAME
 
 
-def verify_data(root: Path, depth: str, verdict: Verdict) -> dict[str, Any]:
+def verify_data(root: str, depth: str, verdict: Verdict) -> dict[str, Any]:
     header = verdict.header
     return {
         "ok": verdict.ok,
         "source_changes": verdict.source_changes,
-        "pack": str(root),
+        "pack": root,
         "depth": depth,
         "samples": header and header.samples,
         "skipped": header and header.skipped_count,
@@ -22,14 +22,14 @@ def verify_data(root: Path, depth: str, verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def verify_lines(root: Path, depth: str, verdict: Verdict) -> list[str]:
+def verify_lines(root: str, depth: str, verdict: Verdict) -> list[str]:
     lines = []
     for problem in verdict.problems:
         lines += [problem.message, *shortened(problem.paths)]
     if header := verdict.header:
-        listing = f", listed in {root / header.skipped.name}" if header.skipped_count else ""
+        listing = f", listed in {root}/{header.skipped.name}" if header.skipped_count else ""
         lines.append(f"The build skipped {counted(header.skipped_count, 'file')}{listing}.")
-    if header and (root / UNFINISHED_NAME).exists():
+    if header and Path(root, UNFINISHED_NAME).exists():
         lines.append("An unfinished build, update or copy takes up room beside the pack. Run it again to finish it.")
     if verdict.problems or not header:
         return [*lines, f"FAILED: {root} has {counted(len(verdict.problems), 'problem')} and is not safe to train on."]

@@ -154,7 +154,7 @@ def _warm(pack: Pack, machine: Machine) -> None:
     deadline = time.perf_counter() + _WARMING_SECONDS
     if sum(shard.size_bytes for shard in pack.header.shards) < machine.memory_bytes:
         for shard in pack.header.shards:
-            with pack.store.open(shard) as file:
+            with pack.store.on_disk(shard) as path, path.open("rb") as file:
                 while time.perf_counter() < deadline and file.read(1 << 20):
                     pass
 

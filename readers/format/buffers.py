@@ -11,6 +11,7 @@ from readers.format.index import Array
 
 ALIGNMENT_BYTES = 64
 _MAX_KEPT_SCRATCH_BYTES = 64 << 20
+_QUICKER_TO_COPY_BYTES = 16 << 10  # than to look up a record's address
 
 
 class Records(NamedTuple):
@@ -25,6 +26,14 @@ class Records(NamedTuple):
         """Takes contiguous uint8 arrays."""
         addresses = np.array([address_of(array) for array in arrays], np.int64)
         return cls(addresses, np.array([len(array) for array in arrays], np.int64), lambda: arrays)
+
+    @classmethod
+    def of_bytes(cls, records: Sequence[bytes]) -> "Records":
+        lengths = np.fromiter(map(len, records), np.int64, len(records))
+        if lengths.mean() > _QUICKER_TO_COPY_BYTES:
+            return cls.of_arrays([np.frombuffer(record, np.uint8) for record in records])
+        joined, stops = np.frombuffer(bytearray().join(records), np.uint8), np.cumsum(lengths)
+        return cls(address_of(joined) + stops - lengths, lengths, lambda: np.split(joined, stops[:-1]))
 
 
 class Images(NamedTuple):

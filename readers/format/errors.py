@@ -7,5 +7,9 @@ class PackError(Exception):
     """A pack cannot be read. The message names the pack, what was found and what to do."""
 
 
+class Unreachable(PackError):
+    """A server does not answer, fails or refuses. That says nothing about the pack."""
+
+
 class NeedsUpgrade(Exception):
     """A well-formed header names something that a later release has added. The message says what."""

@@ -1,5 +1,6 @@
 """The files that a header lists: how they are named, checksummed and checked."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass
@@ -22,6 +23,23 @@ def is_url(location: object) -> bool:
     return bool(re.match(r"(\w+::)*[a-z][a-z0-9+]+:[/\\]", str(location), re.IGNORECASE))
 
 
+def is_remote(location: str | os.PathLike[str]) -> bool:
+    """Whether it is a URL, and not a path that looks like one."""
+    return is_url(location) and not os.path.exists(location)
+
+
+def without_credentials(location: str) -> str:
+    """Returns a path as it is, and a URL without its password and its query.
+
+    A web address also loses its user, which may be a token. In other URLs, an @ also marks a container or a revision.
+    """
+    if not is_url(location):
+        return location
+    if location.lower().startswith("http"):
+        return re.sub(r"(?<=:/)(/?)\S*@(?=[^\s/@]*(?:/|\Z))|\?.*", r"\1", location)
+    return re.sub(r"(?<=:/)(/?)[^/:@]*:\S*@|\?.*", r"\1", location)
+
+
 @dataclass(frozen=True)
 class File:
     name: str
@@ -39,11 +57,22 @@ class File:
         digest = f"{checksum(content):016x}"
         return cls(f"{stem}-{digest}{suffix}", len(content), digest)
 
-    def confirm(self, root: Path, found: int) -> None:
+    def confirm(self, root: Path | str, found: int) -> None:
         if f"{found:016x}" != self.checksum:
             raise PackError(
-                f"{root / self.name} has checksum {found:016x}, but the header lists {self.checksum}. {RESTORE}"
+                f"{root}/{self.name} has checksum {found:016x}, but the header lists {self.checksum}. {RESTORE}"
             )
 
-    def unreadable(self, root: Path, error: OSError) -> PackError:
-        return PackError(f"{root / self.name} cannot be read: {error.strerror}. Check its disk and permissions.")
+    def confirm_size(self, root: Path | str, found: int) -> None:
+        if found != self.size_bytes:
+            raise PackError(
+                f"{root}/{self.name} has {found:,} bytes, but the header lists {self.size_bytes:,}. {RESTORE}"
+            )
+
+    def is_intact(self, path: Path) -> bool:
+        """Whether the file at `path` has this one's checksum."""
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, RunningChecksum).hexdigest() == self.checksum  # type: ignore[arg-type]
+
+    def unreadable(self, root: Path | str, error: OSError) -> PackError:
+        return PackError(f"{root}/{self.name} cannot be read: {error.strerror}. Check its disk and permissions.")

@@ -9,7 +9,7 @@ from typing import Any
 from readers.format.codecs import CODECS
 from readers.format.errors import RESTORE, NeedsUpgrade, PackError
 from readers.format.fields import KINDS, Field
-from readers.format.files import File, checksum, is_url
+from readers.format.files import File, checksum, is_remote
 from readers.format.recipe import Recipe, Statistics
 
 HEADER_NAME = "header.json"
@@ -115,8 +115,8 @@ class Header:
 
 def refuse_url(root: Path) -> None:
     """The message leaves the URL out, since it may hold a password."""
-    if is_url(root) and not root.exists():
-        raise PackError("A pack cannot be read from a URL. Fetch it first, with `packer copy URL DIRECTORY`.")
+    if is_remote(root):
+        raise PackError("This needs the pack on a disk, not at a URL. Fetch it with `packer copy URL DIRECTORY`.")
 
 
 def read_header(root: Path) -> Header:

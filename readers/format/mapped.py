@@ -8,7 +8,6 @@ import threading
 import numpy as np
 
 from readers.format.buffers import Records, address_of
-from readers.format.errors import PackError
 from readers.format.files import checksum
 from readers.format.index import Array
 from readers.format.pack import Pack
@@ -26,6 +25,8 @@ class MappedRecords:
         self._stays_in_memory = 2 * sum(shard.size_bytes for shard in pack.header.shards) < usable_memory_bytes()
 
     def fetch(self, samples: Array) -> Records:
+        if fetched := self.pack.fetched_images(samples):
+            return Records.of_bytes(fetched)
         addresses = self._addresses[samples]
         if not addresses.all():
             if not self._check(samples[addresses == 0]):
@@ -56,12 +57,8 @@ class MappedRecords:
     def _map(self, shard: int) -> tuple[Array, int] | None:
         with self._mapping:  # so that no thread's mapping replaces one whose addresses are in use
             if shard not in self._shards:
-                try:
-                    content = self.pack.store.map_shard(shard)
-                except PackError:
-                    self._shards[shard] = None
-                else:
-                    self._shards[shard] = content, address_of(content)
+                content = self.pack.store.map_shard(shard)
+                self._shards[shard] = None if content is None else (content, address_of(content))
         return self._shards[shard]
 
     def _views(self, samples: Array) -> list[Array]:

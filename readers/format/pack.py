@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,32 +11,46 @@ from typing import Any
 import numpy as np
 
 from readers.format.codecs import make_codec
-from readers.format.errors import RESTORE, PackError
+from readers.format.errors import RESTORE, PackError, Unreachable
 from readers.format.fields import KINDS
 from readers.format.fields.boxes import BoxesKind
 from readers.format.files import checksum
 from readers.format.geometry import Geometry, Size, plan_geometry
-from readers.format.header import Header, read_header, refuse_url
+from readers.format.header import Header, refuse_url
 from readers.format.index import Array, Ragged, decode_column
-from readers.format.stores.local import LocalStore
+from readers.format.read_ahead import Fetched, ReadAhead, Wanted
+from readers.format.stores.background import Background
+from readers.format.stores.opening import open_store
+from readers.format.stores.store import Store
 
 
 class Pack:
     """Samples are numbered across all splits. Columns and records are checked when they are used."""
 
-    def __init__(
-        self, root: str | os.PathLike[str], header: Header | None = None, store: LocalStore | None = None
-    ) -> None:
-        refuse_url(Path(root))
-        self.root = Path(root).expanduser().absolute()
-        self.header = header or read_header(self.root)
-        self.store = store or LocalStore(self.root, self.header)
-        self.codec = make_codec(self.header.recipe, self.header.statistics)
+    def __init__(self, header: Header, store: Store) -> None:
+        self.header, self.store, self.root = header, store, store.root
+        self.codec = make_codec(header.recipe, header.statistics)
         self._columns: dict[str, Array] = {}
+        self._held: dict[object, Fetched] = {}
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str], **store_options: Any) -> "Pack":
+        """Takes a path or a URL, and the options of `open_store`."""
+        return cls(*open_store(location, **store_options))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The header travels too: a copy reads the same samples or fails, even if the pack is replaced meanwhile.
-        return Pack, (self.root, self.header, self.store)
+        return Pack, (self.header, self.store)
+
+    @property
+    def directory(self) -> Path:
+        """For the commands that need the pack on a disk."""
+        refuse_url(Path(self.root))
+        return Path(self.root)
+
+    def contains(self, path: Path) -> bool:
+        """Whether that path on this machine lies inside the pack."""
+        return not self.store.is_remote and path.resolve().is_relative_to(self.directory.resolve())
 
     def column(self, name: str) -> Array:
         if name not in self._columns:
@@ -65,8 +80,8 @@ class Pack:
     def skipped(self) -> list[dict[str, Any]]:
         """Each bad file's `path`, `reason`, `size_bytes` and `stamp`."""
         file = self.header.skipped
-        with self.store.open(file) as stream:
-            content = stream.read()
+        with self.store.on_disk(file) as path:
+            content = path.read_bytes()
         file.confirm(self.root, checksum(content))
         return list(map(json.loads, content.splitlines()))
 
@@ -129,14 +144,58 @@ class Pack:
     def read(self, sample: int, records: Array | None = None) -> tuple[Array, Size]:
         """Returns a record's checked bytes (uint8, the caller's own) and its shape. By default it is the image's."""
         shard, _, offset, length, height, width, expected = (self.records if records is None else records).item(sample)
+        if self._held and (found := self._find([expected])):
+            return np.frombuffer(bytearray(found[0]), np.uint8), (height, width)
         data = np.empty(length, np.uint8)
         try:
             self.store.read_into(data, shard, offset, expected)
+        except Unreachable:
+            raise
         except PackError as error:
             raise self.failure(sample, str(error)) from None
         if checksum(data) != expected:  # type: ignore[arg-type]
             raise self.damaged(sample)
         return data, (height, width)
+
+    def wanted(self, samples: Array, positions: Array, columns: Iterable[str]) -> list[Wanted]:
+        """Returns the records that those columns have of these samples, for `ReadAhead`."""
+        return [Wanted(self.store, i, positions, self.column(name)[samples]) for i, name in enumerate(columns)]
+
+    @contextmanager
+    def holding(self, fetched: Fetched) -> Iterator[None]:
+        """Meanwhile, any thread's reads take these records from memory."""
+        self._held[key := object()] = fetched
+        try:
+            yield
+        finally:
+            del self._held[key]
+
+    @contextmanager
+    def preloaded(self, samples: Sequence[int] | Array) -> Iterator[None]:
+        """Fetches all records of these samples of a remote pack at once, and holds them meanwhile."""
+        fetched, columns = {}, self.header.record_columns
+        if self.store.is_remote and len(samples):
+            with Background(self.store.concurrency) as background:
+                reader = ReadAhead(
+                    np.asarray(samples),
+                    lambda part: self.wanted(part, np.arange(len(part)), columns),
+                    len(columns),
+                    window_bytes=1 << 40,
+                    background=background,
+                )
+                fetched = reader.take(len(samples))
+        with self.holding(fetched) if fetched else nullcontext():
+            yield
+
+    def fetched_images(self, samples: Array) -> list[bytes] | None:
+        """Returns the images' records, if all are being held."""
+        return self._find(self.records["checksum"][samples].tolist()) if self._held else None
+
+    def _find(self, checksums: list[int]) -> list[bytes] | None:
+        for fetched in list(self._held.values()):
+            with suppress(KeyError):
+                return list(map(fetched.__getitem__, checksums))
+        return None
 
     def damaged(self, sample: int) -> PackError:
         shard = self.header.shards[self.records["shard"][sample]]

@@ -12,6 +12,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
+from readers.loader.block_samplers import DealtBlocks
 from readers.loader.buckets import BucketSampler
 from readers.loader.loader import Loader
 from readers.loader.position import Position, to_state
@@ -19,7 +20,7 @@ from readers.loader.position import Position, to_state
 
 def prepare(accelerator: Any, *objects: Any, device_placement: list[bool | None] | None = None) -> Any:
     """Does as `accelerator.prepare(*objects)`, and prepares each `Loader` as that would a `DataLoader`."""
-    stand_ins = [_stand_in(each, accelerator.num_processes) if isinstance(each, Loader) else each for each in objects]
+    stand_ins = [_stand_in(each, accelerator) if isinstance(each, Loader) else each for each in objects]
     prepared = accelerator.prepare(*stand_ins, device_placement=device_placement)
     for given, result in zip(objects, prepared if len(objects) > 1 else [prepared], strict=True):
         if isinstance(given, Loader):
@@ -45,8 +46,17 @@ def load_with(prepared: Any, seed: int, **options: Any) -> None:
     prepared.loader = loader
 
 
-def _stand_in(loader: Loader, ranks: int) -> DataLoader[Any]:
-    order = loader.order
+def shuffled_blocks(accelerator: Any, dataset: Any, window_blocks: int, batch_size: int) -> DealtBlocks | None:
+    """Returns a sampler for Accelerate to shard, if rank 0 has chosen a block shuffle."""
+    from accelerate.utils import broadcast_object_list
+
+    [window_blocks], ranks = broadcast_object_list([window_blocks]), accelerator.num_processes
+    batch_size = max(1, batch_size // ranks) if accelerator.split_batches else batch_size
+    return DealtBlocks(dataset, window_blocks, ranks, batch_size) if window_blocks else None
+
+
+def _stand_in(loader: Loader, accelerator: Any) -> DataLoader[Any]:
+    order, ranks = loader.order, accelerator.num_processes
     if order.rank is not None or order.world_size is not None or not order.pad_ranks:
         raise ValueError("Accelerate shards a prepared loader, so leave out rank=, world_size= and pad_ranks=.")
     if order.by_shape:
@@ -58,6 +68,10 @@ def _stand_in(loader: Loader, ranks: int) -> DataLoader[Any]:
         return DataLoader(loader.dataset, batch_sampler=batches)
     if order.batch_sampler is not None:
         return DataLoader(loader.dataset, batch_sampler=order.batch_sampler)  # type: ignore[arg-type]
+    if order.shuffle and (
+        blocks := shuffled_blocks(accelerator, loader.dataset, order.window_blocks, order.batch_size)
+    ):
+        return DataLoader(loader.dataset, order.batch_size, sampler=blocks, drop_last=order.drop_last)
     return DataLoader(loader.dataset, order.batch_size, order.shuffle, order.sampler, drop_last=order.drop_last)
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 import transformers
 from torch.nn.functional import cross_entropy
+from torch.utils.data import RandomSampler
 
 from readers.collation import as_model_inputs, collate_dict
-from readers.frameworks.accelerate import load_with
+from readers.frameworks.accelerate import load_with, shuffled_blocks
+from readers.loader.blocks import choose_window
 from readers.loader.flat import flatten, has_plan
 
 _MIXED = "mixed_labels"
@@ -24,7 +26,8 @@ class Trainer(transformers.Trainer):
         self, *arguments: Any, batch_transform: Any = None, loader_options: dict[str, Any] | None = None, **options: Any
     ) -> None:
         super().__init__(*arguments, **options)
-        self._batch_transform, self._loader_options = batch_transform, loader_options or {}
+        self._batch_transform, self._loader_options = batch_transform, dict(loader_options or {})
+        self._shuffle = self._loader_options.pop("shuffle", True)
 
     def get_train_dataloader(self) -> Any:
         return self._with_loader(super().get_train_dataloader(), self._batch_transform)
@@ -48,6 +51,14 @@ class Trainer(transformers.Trainer):
         else:
             loss = cross_entropy(outputs["logits"], labels, label_smoothing=self.args.label_smoothing_factor)
         return (loss, outputs) if return_outputs else loss
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        """Shuffles blocks where `Loader` would."""
+        sampler = super()._get_train_sampler(train_dataset)
+        if type(sampler) is not RandomSampler:
+            return sampler
+        dataset, window_blocks = sampler.data_source, choose_window(sampler.data_source, self._shuffle)
+        return shuffled_blocks(self.accelerator, dataset, window_blocks, self._train_batch_size) or sampler
 
     def _with_loader(self, prepared: Any, batch_transform: Any = None) -> Any:
         if hasattr(prepared, "loader"):  # kept from the last evaluation

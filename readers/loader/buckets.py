@@ -6,14 +6,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch.distributed as dist
 from torch.utils.data import Sampler
 
 from readers.dataset import LMDBDataset
 from readers.format.index import Array
 from readers.loader.flat import FlatDataset, flatten, has_plan
 from readers.loader.options import check_counts
-from readers.loader.ranks import distributed, places_on
+from readers.loader.ranks import own_ranks, places_on
 
 
 def needs_buckets(dataset: Any) -> bool:
@@ -25,9 +24,8 @@ def needs_buckets(dataset: Any) -> bool:
     )
 
 
-def buckets_of(dataset: Any) -> Array:
+def buckets_of(flat: FlatDataset) -> Array:
     """Returns a number for each sample, which is the same for samples of one shape."""
-    flat = flatten(dataset)
     shapes = np.empty((len(flat.index), 2), np.int64)
     for number, part in enumerate(flat.datasets):
         if len(getattr(part, "shapes", ())) != len(part):
@@ -35,18 +33,6 @@ def buckets_of(dataset: Any) -> Array:
         own, first = flat.owner == number, part.sample_numbers.start if has_plan(part) else 0
         shapes[own] = np.asarray(part.shapes)[flat.index[own] - first]
     return np.unique(shapes[:, 0] << 32 | shapes[:, 1], return_inverse=True)[1]
-
-
-class KnownBuckets:
-    """Spares `len(loader)` a sort of all samples, until the user edits a Subset's indices."""
-
-    _known: tuple[FlatDataset, Array] | None = None
-
-    def of(self, dataset: Any) -> Array:
-        flat = flatten(dataset)
-        if self._known is None or not flat.same_as(self._known[0]):
-            self._known = flat, buckets_of(dataset)
-        return self._known[1]
 
 
 def count_batches(buckets: Array, batch_size: int, *, drop_last: bool) -> int:
@@ -92,13 +78,10 @@ class BucketSampler(Sampler[list[int]]):
         check_counts(batch_size=batch_size, world_size=world_size)
         self.batch_size, self.shuffle, self.drop_last, self.fill_last = batch_size, shuffle, drop_last, fill_last
         self.seed, self.epoch, self._passes = seed, 0, 0
-        self._world_size = world_size or (dist.get_world_size() if distributed() else 1)
-        self._rank = (dist.get_rank() if self._world_size > 1 and distributed() else 0) if rank is None else rank
-        if not 0 <= self._rank < self._world_size or (rank is None and self._world_size > 1 and not distributed()):
-            raise ValueError(f"world_size={self._world_size} needs a rank= from 0 to {self._world_size - 1}.")
+        self._rank, self._world_size = own_ranks(rank, world_size)
         if self._world_size > 1:
             self.num_replicas = self._world_size
-        self._buckets = buckets_of(dataset)
+        self._buckets = buckets_of(flatten(dataset))
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch, self._passes = operator.index(epoch), 0

@@ -24,8 +24,11 @@ class PackReader:
     def allocate(self, device: torch.device) -> None:
         """Called once it is known that `size_bytes` fit."""
 
+    def is_cached(self, samples: Array) -> Array:
+        return np.zeros(len(samples), bool)
+
     def prefetch(self, samples: Array) -> None:
-        self._records.prefetch(samples)
+        self._records.prefetch(samples[~self.is_cached(samples)])
 
     def inputs(self, samples: Array) -> Inputs:
         return PackInputs(self.pack, samples, self.pack.shapes(samples), self._records.fetch)
@@ -46,8 +49,8 @@ class _Cache(PackReader):
         self.size_bytes = self._size * pack.codec.dtype.itemsize
         self._filled = np.zeros(len(samples), bool)
 
-    def prefetch(self, samples: Array) -> None:
-        super().prefetch(samples[~self._filled[self._samples.searchsorted(samples)]])
+    def is_cached(self, samples: Array) -> Array:
+        return self._filled[self._samples.searchsorted(samples)]
 
 
 class RamCache(_Cache):

@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils._pytree import tree_leaves
 
 from readers.format.index import Array
-from readers.loader.flat import has_plan
+from readers.loader.flat import FlatDataset, has_plan
 from readers.loader.generators import seeded
 from readers.transforms import Transform
 
@@ -33,11 +33,20 @@ class Costs:
         return sum(self.step_seconds.values()) / self.seconds
 
 
-def measure(dataset: Any, indices: Array) -> Costs | None:
-    """`indices` are as in `FlatDataset`. Returns None if a sample fails, which its own batch will report."""
+def measure(flat: FlatDataset, number: int) -> Costs | None:
+    """Returns None if a sample of that dataset fails, which its own batch will report."""
+    dataset, indices = flat.datasets[number], flat.index[flat.owner == number]
+    indices = indices[:: max(1, len(indices) // _SAMPLES)][:_SAMPLES]
+    if number not in flat.packed():
+        return _measure(dataset, indices)
+    with dataset.pack.preloaded(flat.pack_samples(number, indices)):  # so that no time is a server's
+        return _measure(dataset, indices)
+
+
+def _measure(dataset: Any, indices: Array) -> Costs | None:
     timings: list[tuple[float, Counter[int]]] = []
     size_bytes, is_repeatable = 0, True
-    for index in indices[:: max(1, len(indices) // _SAMPLES)][:_SAMPLES].tolist():
+    for index in indices.tolist():
         try:
             # The first run also compiles and loads whatever is needed.
             (first, _), (second, timing) = (_timed(dataset, index) for _ in range(2))

@@ -1,13 +1,16 @@
 """Sees through `Subset` and `ConcatDataset` to the datasets that hold the samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from readers.dataset import LMDBDataset
 from readers.format.index import Array
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,33 @@ class FlatDataset:
         owners, own = self.owner[indices], self.index[indices]
         found = np.unique(owners).tolist() if len(self.datasets) > 1 else [0]
         return [(owner, positions := np.flatnonzero(owners == owner), own[positions]) for owner in found]
+
+    def packed(self) -> dict[int, LMDBDataset]:
+        """Returns, by number, the datasets that are a pack's samples in order. A subclass is taken to be so."""
+        return {
+            number: dataset
+            for number, dataset in enumerate(self.datasets)
+            if isinstance(dataset, LMDBDataset) and (has_plan(dataset) or len(dataset) == len(dataset.sample_numbers))
+        }
+
+    def pack_samples(self, number: int, own: Array) -> Array:
+        """Returns the pack's sample numbers for entries of `index` that belong to one of `packed()`."""
+        dataset = self.datasets[number]
+        return own if has_plan(dataset) else own + dataset.sample_numbers.start
+
+
+class Derived(Generic[Value]):
+    """What is worked out from all samples, and kept until the user edits a Subset's indices."""
+
+    def __init__(self, derive: Callable[[FlatDataset], Value]) -> None:
+        self._derive = derive
+        self._known: tuple[FlatDataset, Value] | None = None
+
+    def of(self, dataset: Any) -> Value:
+        flat = flatten(dataset)
+        if self._known is None or not flat.same_as(self._known[0]):
+            self._known = flat, self._derive(flat)
+        return self._known[1]
 
 
 def has_plan(dataset: Any) -> bool:

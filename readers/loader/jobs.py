@@ -11,6 +11,7 @@ import numpy as np
 from readers.augment.plan import Plan
 from readers.augment.primitives import Layout
 from readers.format.index import Array
+from readers.format.read_ahead import Fetched
 from readers.loader.flat import FlatDataset
 from readers.loader.order import Batch
 from readers.loader.tensors import split
@@ -26,7 +27,15 @@ class Job:
 
     @property
     def merged(self) -> Batch:
-        return Batch(_indices(self.batches), np.concatenate([batch.keys for batch in self.batches]))
+        indices = _indices(self.batches)
+        return Batch(indices, np.concatenate([batch.keys for batch in self.batches]), indices)
+
+    @property
+    def records(self) -> Fetched:
+        records: Fetched = {}
+        for batch in self.batches:
+            records |= batch.records
+        return records
 
     def singles(self) -> list["Job"]:
         return [Job([batch], self.coming[:0]) for batch in self.batches]

@@ -12,9 +12,12 @@ import torch.distributed as dist
 
 from readers.collation import collate
 from readers.format.files import RunningChecksum
+from readers.format.stores import blocks
 from readers.loader import samplers
+from readers.loader.blocks import SHUFFLES, choose_window
 from readers.loader.buckets import needs_buckets
 from readers.loader.description import DatasetDescription
+from readers.loader.fetching import Fetching
 from readers.loader.generators import seeded
 from readers.loader.iterator import LoaderIterator
 from readers.loader.jobs import Failure
@@ -25,7 +28,7 @@ from readers.loader.pipeline import BatchOptions
 from readers.loader.position import CYCLE, OPTIONAL_KEYS, Position, from_state, next_epoch, to_state
 from readers.loader.ranks import distributed, group_is_coming
 from readers.loader.runner import Runner
-from readers.loader.seeds import broadcast_seed, seed_from_store, seed_key
+from readers.loader.seeds import by_broadcast, seed_key, through_store
 from readers.loader.tensors import with_image_layout
 from readers.loader.worker_choice import WorkerChoice
 
@@ -50,7 +53,7 @@ class Loader:
         self,
         dataset: Any,
         batch_size: int = DEFAULT_BATCH_SIZE,
-        shuffle: bool | None = False,
+        shuffle: bool | str | None = False,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Iterable[int]] | None = None,
         num_workers: int | None = None,
@@ -93,6 +96,8 @@ class Loader:
             timeout=timeout,
             pin_memory=pin_memory,
         )
+        # Ranks that are given their seed and their rank do not talk, so their machines must have no say in the order.
+        self._ranks_talk, self._shuffle = seed is None or rank is None, shuffle
         self.order = Order(
             dataset=dataset,
             batch_size=batch_size,
@@ -104,8 +109,9 @@ class Loader:
             world_size=world_size,
             pad_ranks=pad_ranks,
             by_shape=sampler is None and batch_sampler is None and needs_buckets(dataset),
+            window_blocks=choose_window(dataset, shuffle, may_ask_machine=self._ranks_talk or world_size == 1),
         )
-        self._seed_was_given, self._seed_is_shared, self._seed_key = seed is not None, False, None
+        self._seed_is_shared, self._seed_key = False, None
         if seed is None:
             seed = int(torch.randint(1 << 62, (), generator=generator, device=generator.device if generator else "cpu"))
         self.seed = operator.index(seed) % (1 << 64)
@@ -171,7 +177,8 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the last batch yielded, as plain values."""
-        return {**to_state(self._passes.position), "seed": self.seed, "shape": self._shape()}
+        order = {"seed": self.seed, "window_blocks": self.order.window_blocks}
+        return {**to_state(self._passes.position), **order, "shape": self._shape()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Makes the next pass go on from that position."""
@@ -180,6 +187,14 @@ class Loader:
         if state["batches"] and state["shape"] != self._shape():
             raise ValueError(
                 f"This state was saved mid-epoch with {state['shape']}, but this loader has {self._shape()}."
+            )
+        saved_window = state.get("window_blocks", 0)
+        if bool(saved_window) == bool(self.order.window_blocks) or (self._shuffle and self._shuffle not in SHUFFLES):
+            self.order = replace(self.order, window_blocks=saved_window)
+        elif state["batches"]:
+            raise ValueError(
+                f"This state was saved mid-epoch with{'' if saved_window else 'out'} a block shuffle, but this loader "
+                f"has shuffle={self._shuffle!r}. With shuffle=True, it follows the state."
             )
         self.seed = state["seed"]
         self._passes = Passes(from_state(state))
@@ -192,6 +207,8 @@ class Loader:
         rank, world_size = self.order.ranks
         sharding = f", rank {rank} of {world_size}" if world_size > 1 and self.order.shards else ""
         sharding += ", batches by shape" if self.order.by_shape else ""
+        if window_blocks := self.order.blocks_in_use:
+            sharding += f", block shuffle within {window_blocks * blocks.BLOCK_BYTES / 1e6:,.0f} MB"
         title = f"Loader(batch_size={self.batch_size}, device={self.device}, threads={self.threads}{sharding})"
         return "\n  ".join([title, *(line for dataset in self.describe() for line in dataset.lines())])
 
@@ -204,8 +221,10 @@ class Loader:
             return Runner(self.dataset, self.batch_options, self.worker_options, choice, self._share())
 
     @torch.inference_mode(False)
-    def _make_batches(self, order: Iterator[Batch]) -> Iterator[tuple[Batch, Any]]:
-        yield from self._runner.run(order, self._share())
+    def _make_batches(self, order: Iterator[Batch], *, is_resumed: bool) -> Iterator[tuple[Batch, Any]]:
+        timeout = self.worker_options.timeout
+        fetching = Fetching(window_blocks=self.order.blocks_in_use, is_resumed=is_resumed, timeout=timeout)
+        yield from self._runner.run(order, self._share(), fetching)
 
     def _share(self) -> Any:
         return self.order.fixed_share() if self.worker_options.cache else None
@@ -218,7 +237,7 @@ class Loader:
         try:
             order, seen = self.order.batches(self.seed, running.position), RunningChecksum()
             running.position = self._skip_to(running.position, order, seen)
-            for batch, made in self._make_batches(order):
+            for batch, made in self._make_batches(order, is_resumed=running.position.batches > 0):
                 if self.batch_transform is not None and not isinstance(made, Failure):
                     made = self._transform_batch(self.batch_transform, made, batch.seed)
                 if has_failed := isinstance(made, Failure):
@@ -282,17 +301,19 @@ class Loader:
         return {"samples": self.order.samples, "batch_size": self.batch_size, "world_size": self.order.ranks[1]}
 
     def _share_seed(self) -> None:
-        """Ranks split one shuffled order, so they take rank 0's seed, also where each was given its own."""
+        """Ranks split one shuffled order, so they take rank 0's seed and window, also where each has its own."""
         world_size = self.order.ranks[1]
         if self._seed_is_shared or world_size == 1 or not self.order.shards:
             return
-        if self._seed_was_given and self.order.rank is not None:
+        if not self._ranks_talk:
             return
         if distributed() and dist.get_world_size() == world_size:
+            own = [self.seed, self.order.window_blocks]
             if self._seed_key is None:
-                self.seed = broadcast_seed(self.seed, self.device)
+                self.seed, window_blocks = by_broadcast(own, self.device)
             else:  # the first pass may be one rank's peek, where a collective call would hang
-                self.seed = seed_from_store(self._seed_key, self.seed)
+                self.seed, window_blocks = through_store(self._seed_key, own)
+            self.order = replace(self.order, window_blocks=window_blocks)
             self._seed_is_shared = True
         elif self.order.shuffle or self.order.sampler is not None:
             raise ValueError(

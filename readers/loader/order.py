@@ -14,8 +14,11 @@ from torch.utils.data import DistributedSampler
 
 from readers.augment.rng import sample_keys
 from readers.format.index import Array
+from readers.format.read_ahead import Fetched
 from readers.loader import samplers
-from readers.loader.buckets import KnownBuckets, batches_by_bucket, count_batches
+from readers.loader.blocks import BlockShuffle
+from readers.loader.buckets import batches_by_bucket, buckets_of, count_batches
+from readers.loader.flat import Derived
 from readers.loader.options import check_counts
 from readers.loader.position import EpochLayout, Position
 from readers.loader.ranks import accelerate_shards, distributed, expected_world_size, places_on
@@ -23,7 +26,7 @@ from readers.loader.ranks import accelerate_shards, distributed, expected_world_
 DEFAULT_BATCH_SIZE = 256
 
 # A sampler without a length may never end, so it is read this many batches at a time.
-_BLOCK_BATCHES = 256
+_CHUNK_BATCHES = 256
 # A sample's augmentation depends on its count of repeats. Further passes over an epoch count on from far beyond it.
 _REPEATS_PER_PEEK, _REPEATS_PER_RESHUFFLE = 1 << 20, 1 << 40
 
@@ -32,6 +35,12 @@ _REPEATS_PER_PEEK, _REPEATS_PER_RESHUFFLE = 1 << 20, 1 << 40
 class Batch:
     indices: Array
     keys: Array  # for its random augmentation
+    upcoming: Array  # its indices and those of the following batches, as far as they are known
+    records: Fetched = field(default_factory=dict)  # if they were read ahead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process has no use for the rest of the epoch."""
+        return Batch, (self.indices, self.keys, self.indices, self.records)
 
     @property
     def seed(self) -> int:
@@ -51,7 +60,9 @@ class Order:
     world_size: int | None
     pad_ranks: bool
     by_shape: bool = False  # whether each batch takes samples of one stored shape
-    _buckets: KnownBuckets = field(default_factory=KnownBuckets, init=False, repr=False, compare=False)
+    window_blocks: int = 0  # of a block shuffle, or 0 for a full one
+    _buckets: Derived[Array] = field(default_factory=lambda: Derived(buckets_of), repr=False, compare=False)
+    _blocks: Derived[BlockShuffle] = field(default_factory=lambda: Derived(BlockShuffle), repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_counts(batch_size=self.batch_size, world_size=self.world_size)
@@ -80,6 +91,11 @@ class Order:
     def given_sampler(self) -> Any:
         """The user's sampler or batch sampler, if there is one."""
         return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    @property
+    def blocks_in_use(self) -> int:
+        """The window of this order's block shuffle or of its sampler's, or 0."""
+        return self.window_blocks or samplers.window_blocks_of(self.given_sampler)
 
     @property
     def shards(self) -> bool:
@@ -153,20 +169,24 @@ class Order:
     def batches(self, seed: int, position: Position) -> Iterator[Batch]:
         """Yields every batch of the pass that `position` is in, from the first."""
         if self.batch_sampler is not None:
-            yield from self._whole_batches(self._draws(seed, position.epoch, _BLOCK_BATCHES), seed, position)
+            yield from self._whole_batches(self._draws(seed, position.epoch, _CHUNK_BATCHES), seed, position)
             return
         if self.by_shape:
             yield from self._whole_batches(filter(None, [self._by_shape(seed, position.epoch)]), seed, position)
             return
         epoch = position.epoch
-        if self.sampler is None:
-            blocks: Iterable[tuple[Array, Array]] = [self._own(seed, epoch)]
+        if self.window_blocks:
+            chunks: Iterable[tuple[Array, Array]] = [self._own_blocks(seed, position)]
+        elif self.sampler is None:
+            chunks = [self._own(seed, epoch)]
         else:
-            blocks = self._sampled(seed, epoch)
-        for indices, repeats in blocks:
+            chunks = self._sampled(seed, epoch)
+        for indices, repeats in chunks:
             if position.reshuffles:
-                places = self._reshuffled(len(indices), seed, position)
-                indices, repeats = indices[places], repeats[places] + position.reshuffles * _REPEATS_PER_RESHUFFLE
+                if not self.window_blocks:
+                    places = self._reshuffled(len(indices), seed, position)
+                    indices, repeats = indices[places], repeats[places]
+                repeats = repeats + position.reshuffles * _REPEATS_PER_RESHUFFLE
             if position.peeked:  # the batches that were taken change places with as many that were not
                 taken = position.peeked * self.batch_size
                 repeats[:taken] += position.peeked * _REPEATS_PER_PEEK
@@ -175,29 +195,50 @@ class Order:
             keys = sample_keys(seed, epoch, indices, repeats)
             end = len(indices) - len(indices) % self.batch_size if self.drop_last else len(indices)
             for start in range(0, end, self.batch_size):
-                yield Batch(indices[start : start + self.batch_size], keys[start : start + self.batch_size])
+                span = slice(start, start + self.batch_size)
+                yield Batch(indices[span], keys[span], indices[start:end])
+
+    def _own_blocks(self, seed: int, position: Position) -> tuple[Array, Array]:
+        return self._blocks.of(self.dataset).share(
+            seed, position.epoch, self.window_blocks, self.ranks, pad=self.pad_ranks, reshuffles=position.reshuffles
+        )
+
+    def _blocks_by_shape(self, seed: int, epoch: int) -> list[Array]:
+        """Each rank takes a run of the batches, which then come from about the blocks of its share."""
+        rank, world_size = self.ranks
+        order = np.concatenate(self._blocks.of(self.dataset).all_shares(seed, epoch, self.window_blocks, world_size))
+        places = batches_by_bucket(
+            self._buckets.of(self.dataset)[order], self.batch_size, None, drop_last=self.drop_last
+        )
+        counts = [len(self._places_on(each, len(places))) for each in range(rank + 1)]
+        return [order[places[i % len(places)]] for i in range(sum(counts[:-1]), sum(counts))]
 
     def _by_shape(self, seed: int, epoch: int) -> list[Array]:
+        if self.window_blocks:
+            return self._blocks_by_shape(seed, epoch)
         rng = np.random.default_rng([seed, epoch]) if self.shuffle else None
         batches = batches_by_bucket(self._buckets.of(self.dataset), self.batch_size, rng, drop_last=self.drop_last)
         return [batches[place % len(batches)] for place in self._places_on(self.ranks[0], len(batches))]
 
-    def _whole_batches(self, blocks: Iterable[list[Any]], seed: int, position: Position) -> Iterator[Batch]:
+    def _whole_batches(self, chunks: Iterable[list[Any]], seed: int, position: Position) -> Iterator[Batch]:
         """Takes lists of batches, which peeks and reshuffles move as wholes."""
         uses, peeked = np.zeros(self.samples, np.int64), position.peeked
-        for block in blocks:
-            if not all(isinstance(batch, Sized) and len(batch) for batch in block):
+        for chunk in chunks:
+            if not all(isinstance(batch, Sized) and len(batch) for batch in chunk):
                 raise TypeError("batch_sampler must yield lists of indices, and no empty ones.")
-            indices, repeats = self._counted(list(chain.from_iterable(block)), uses)
-            spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, block)]).tolist())]
+            indices, repeats = self._counted(list(chain.from_iterable(chunk)), uses)
+            spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, chunk)]).tolist())]
             if position.reshuffles:
-                spans = [spans[i] for i in self._reshuffler(seed, position).permutation(len(spans))]
+                spans = [spans[i] for i in self._moved(len(spans), seed, position)]
                 repeats += position.reshuffles * _REPEATS_PER_RESHUFFLE
             for span in spans[:peeked]:
                 repeats[span] += peeked * _REPEATS_PER_PEEK
             spans[: 2 * peeked] = spans[peeked : 2 * peeked] + spans[:peeked]
             keys = sample_keys(seed, position.epoch, indices, repeats)
-            yield from (Batch(indices[span], keys[span]) for span in spans)
+            upcoming = np.concatenate([indices[span] for span in spans])
+            for span in spans:
+                yield Batch(indices[span], keys[span], upcoming)
+                upcoming = upcoming[span.stop - span.start :]
 
     def _batches_on(self, rank: int) -> int:
         if self.batch_sampler is not None:
@@ -220,16 +261,20 @@ class Order:
         sampler = self.given_sampler
         return samplers.shuffles_by_epoch(sampler) and (samplers.replicas_of(sampler) or world_size) > 1
 
-    def _reshuffler(self, seed: int, position: Position) -> np.random.Generator:
-        return np.random.default_rng([seed, position.epoch, 3, self.ranks[0], position.reshuffles])
+    def _moved(self, count: int, seed: int, position: Position) -> Array:
+        """Returns a permutation for a reshuffle. A block shuffle only starts elsewhere, to keep its windows."""
+        rng = np.random.default_rng([seed, position.epoch, 3, self.ranks[0], position.reshuffles])
+        if self.blocks_in_use:
+            return np.roll(np.arange(count), rng.integers(max(1, count)))
+        return rng.permutation(count)
 
     def _reshuffled(self, samples: int, seed: int, position: Position) -> Array:
         """Returns a permutation. Other samplers than torch's may group their samples, so their batches stay whole."""
-        rng = self._reshuffler(seed, position)
         if self.sampler is None or type(self.sampler) is DistributedSampler:
-            return rng.permutation(samples)
+            return self._moved(samples, seed, position)
         places = np.arange(samples)
-        rng.shuffle(places[: samples - samples % self.batch_size].reshape(-1, self.batch_size))
+        batches = places[: samples - samples % self.batch_size].reshape(-1, self.batch_size)
+        batches[:] = batches[self._moved(len(batches), seed, position)]
         return places
 
     def _own(self, seed: int, epoch: int) -> tuple[Array, Array]:
@@ -245,16 +290,16 @@ class Order:
 
     def _sampled(self, seed: int, epoch: int) -> Iterator[tuple[Array, Array]]:
         uses = np.zeros(self.samples, np.int64)
-        for block in self._draws(seed, epoch, _BLOCK_BATCHES * self.batch_size):
+        for chunk in self._draws(seed, epoch, _CHUNK_BATCHES * self.batch_size):
             if not self.shards:
-                yield self._counted(block, uses)
+                yield self._counted(chunk, uses)
                 continue
-            places = self._own_places(len(block))
-            indices, repeats = self._counted(np.resize(block, max(len(block), places.max(initial=0) + 1)), uses)
+            places = self._own_places(len(chunk))
+            indices, repeats = self._counted(np.resize(chunk, max(len(chunk), places.max(initial=0) + 1)), uses)
             yield indices[places], repeats[places]
 
-    def _draws(self, seed: int, epoch: int, block_size: int) -> Iterator[list[Any]]:
-        """Yields what the user's sampler does: all at once if it has a length, and else in blocks."""
+    def _draws(self, seed: int, epoch: int, chunk_size: int) -> Iterator[list[Any]]:
+        """Yields what the user's sampler does: all at once if it has a length, and else in chunks."""
         sampler, stream = self.given_sampler, None
         # Samplers that draw from torch's generator follow our seed. Unless ranks split their draws, those differ.
         rank = 0 if self.shards else self.ranks[0]
@@ -263,12 +308,12 @@ class Order:
                 state = np.random.SeedSequence([seed, epoch, 2, rank, number]).generate_state(1, np.uint64)
                 torch.default_generator.manual_seed(int(state[0]))
                 stream = iter(sampler) if stream is None else stream
-                drawn = islice(stream, None if isinstance(sampler, Sized) else block_size)
+                drawn = islice(stream, None if isinstance(sampler, Sized) else chunk_size)
                 # A batch sampler may yield one list again and again, and refill it.
-                block = list(drawn if self.batch_sampler is None else map(copy.copy, drawn))
-            if not block:
+                chunk = list(drawn if self.batch_sampler is None else map(copy.copy, drawn))
+            if not chunk:
                 return
-            yield block
+            yield chunk
 
     def _counted(self, drawn: Any, uses: Array) -> tuple[Array, Array]:
         """Returns the checked indices, and how often each had been drawn before. It adds them to `uses`."""

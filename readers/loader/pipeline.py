@@ -1,6 +1,7 @@
 """Indices to finished batches: fetch, run each dataset's plan, collate and deliver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ from readers.loader.costs import Costs
 from readers.loader.cuda import Cuda
 from readers.loader.decoders import Decoders
 from readers.loader.description import DatasetDescription, describe_steps
+from readers.loader.fetching import Fetching, with_records
 from readers.loader.flat import FlatDataset, flatten, has_plan
 from readers.loader.jobs import Job, samples_to_merge
 from readers.loader.options import WorkerOptions
@@ -108,15 +110,23 @@ class Pipeline:
             )
         return described
 
+    def with_records(self, batches: Iterable[Batch], fetching: Fetching) -> Generator[Batch]:
+        return with_records(batches, self.flat, self._readers, fetching)
+
     def queue(self, make_batch: Callable[[], Any]) -> Any:
         """Calls `make_batch`, whose work on a GPU goes beside the model's. `hand_over` takes the result."""
         return self._cuda.make(make_batch) if self._cuda else make_batch()
 
     def make(self, job: Job, threads: Threads, plans: dict[int, Plan]) -> Any:
-        for number, _, samples in self.flat.groups(job.coming):
-            if number in self._readers:
-                self._readers[number].prefetch(samples)
-        return self.deliver(self._make_batch(job.merged, plans, threads))
+        with ExitStack() as stack:
+            if records := job.records:
+                for dataset in self.flat.packed().values():
+                    stack.enter_context(dataset.pack.holding(records))
+            else:
+                for number, _, samples in self.flat.groups(job.coming):
+                    if number in self._readers:
+                        self._readers[number].prefetch(samples)
+            return self.deliver(self._make_batch(job.merged, plans, threads))
 
     def deliver(self, batch: Any) -> Any:
         """Does what any thread may do of the batch's way to the device."""

@@ -13,7 +13,7 @@ from typing import Any
 # so that it is not the next epoch's pass.
 CYCLE = 1 << 32
 # A saved state may lack these, and then they are zero.
-OPTIONAL_KEYS = frozenset({"reshuffles", "peeked"})
+OPTIONAL_KEYS = frozenset({"reshuffles", "peeked", "window_blocks"})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,16 @@ def distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def own_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Returns a sampler's rank and world size: those that it was given, or else `torch.distributed`'s."""
+    world_size = world_size or (dist.get_world_size() if distributed() else 1)
+    if rank is None and (world_size == 1 or distributed()):
+        rank = dist.get_rank() if world_size > 1 else 0
+    if rank is None or not 0 <= rank < world_size:
+        raise ValueError(f"world_size={world_size} needs a rank= from 0 to {world_size - 1}.")
+    return rank, world_size
+
+
 def expected_world_size() -> int:
     """Under a launcher, that is known before the process group starts."""
     return dist.get_world_size() if distributed() else int(os.environ.get("WORLD_SIZE") or 1)

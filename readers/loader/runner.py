@@ -13,6 +13,7 @@ from readers.augment.plan import Plan
 from readers.format.index import Array
 from readers.loader.buffers import Buffers
 from readers.loader.description import DatasetDescription
+from readers.loader.fetching import Fetching
 from readers.loader.jobs import Failure, Job, jobs_of
 from readers.loader.options import WorkerOptions
 from readers.loader.order import Batch
@@ -34,15 +35,16 @@ class Runner:
         self._dataset, self._batch_options, self._options, self._choice = dataset, batches, workers, choice
         self._idle: tuple[list[object], Processes] | None = None  # with what they were started for
 
-    def run(self, batches: Iterable[Batch], share: Array | None) -> Iterator[tuple[Batch, Any]]:
+    def run(self, batches: Iterable[Batch], share: Array | None, fetching: Fetching) -> Iterator[tuple[Batch, Any]]:
         """Yields each batch, and what was made of it or a `Failure`. The batches hold no index outside `share`."""
         pipeline = self._pipeline
         plans = pipeline.refresh(share)
+        batches = pipeline.with_records(batches, fetching)
         if count := self._choice.choose(pipeline.flat, plans).processes:
             results = self._in_processes(jobs_of(batches, 0), plans, count)
         else:
             results = self._in_threads(jobs_of(batches, pipeline.samples_to_merge(plans)), plans)
-        with closing(results):
+        with closing(batches), closing(results):
             for job, made in results:
                 yield from job.split(made if isinstance(made, Failure) else pipeline.hand_over(made))
 

@@ -46,6 +46,11 @@ def replicas_of(sampler: Any) -> int | None:
     return next((layer.num_replicas for layer in layers_of(sampler) if hasattr(layer, "num_replicas")), None)
 
 
+def window_blocks_of(sampler: Any) -> int:
+    """Returns 0 unless the sampler shuffles blocks."""
+    return next((layer.window_blocks for layer in layers_of(sampler) if hasattr(layer, "window_blocks")), 0)
+
+
 def generator_of(sampler: Any) -> torch.Generator | None:
     generators = (getattr(layer, "generator", None) for layer in layers_of(sampler))
     return next((generator for generator in generators if isinstance(generator, torch.Generator)), None)

@@ -1,5 +1,6 @@
-"""How the ranks of `torch.distributed` come to use rank 0's seed."""
+"""How the ranks of `torch.distributed` come to use rank 0's seed, and its choice of shuffle."""
 
+import json
 from collections import Counter
 
 import torch
@@ -8,11 +9,13 @@ import torch.distributed as dist
 _early_loaders: Counter[str] = Counter()
 
 
-def broadcast_seed(seed: int, device: torch.device) -> int:
-    """Returns rank 0's seed. This is a collective call, so it suits only a loader that every rank is making."""
-    seeds = [seed]
-    dist.broadcast_object_list(seeds, device=device if dist.get_backend() == "nccl" and device.type == "cuda" else None)
-    return seeds[0]
+def by_broadcast(numbers: list[int], device: torch.device) -> list[int]:
+    """Returns rank 0's numbers. This is a collective call, so it suits only a loader that every rank is making."""
+    shared = [numbers]
+    dist.broadcast_object_list(
+        shared, device=device if dist.get_backend() == "nccl" and device.type == "cuda" else None
+    )
+    return shared[0]
 
 
 def seed_key(samples: int, batch_size: int) -> str:
@@ -22,10 +25,10 @@ def seed_key(samples: int, batch_size: int) -> str:
     return f"{kind}/{_early_loaders[kind]}"
 
 
-def seed_from_store(key: str, seed: int) -> int:
-    """Returns rank 0's seed, through the process group's store. Rank 0 never waits, so it may peek on its own."""
+def through_store(key: str, numbers: list[int]) -> list[int]:
+    """Returns rank 0's numbers, through the process group's store. Rank 0 never waits, so it may peek on its own."""
     store = dist.distributed_c10d._get_default_store()
     if dist.get_rank() == 0:
-        # After an elastic restart the store may hold a seed already, which other ranks may have read.
-        return int(store.compare_set(key, "", str(seed)))
-    return int(store.get(key))
+        # After an elastic restart the store may hold some already, which other ranks may have read.
+        return json.loads(store.compare_set(key, "", json.dumps(numbers)))
+    return json.loads(store.get(key))

@@ -55,7 +55,7 @@ class WorkerChoice:
         """Measures one of the datasets, once for each of its plans."""
         known = self._measured.get(number)
         if known is None or known[0] is not flat or known[1] is not plan:
-            costs = measure(flat.datasets[number], flat.index[flat.owner == number])
+            costs = measure(flat, number)
             known = self._measured[number] = flat, plan, costs
         return known[2]
 

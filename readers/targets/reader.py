@@ -1,6 +1,7 @@
 """Puts the chosen fields together as each sample's target."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,18 @@ class TargetReader:
         self.is_spatial = any(KINDS[field.kind].is_spatial for field in chosen)
         # The built-in fields have no classes of their own.
         self.classes = next((field.classes for field in chosen if field.classes), ()) if chosen else pack.header.classes
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The index columns that reading a sample with this target takes."""
+        numbers = {target.number for target in self._targets}
+        stems = {f"field{number}" for number in numbers}
+        stems |= {name for name, number in self._pack.header.record_columns.items() if number in {None, *numbers}}
+        if self.is_spatial or {"original_size", "crop_top_left"} & set(self.names):
+            stems.add("origins")
+        if "path" in self.names:
+            stems.add("paths")
+        return [name for name in self._pack.header.index if name.partition("-")[0] in stems]
 
     def _target(self, name: str, field: Field | None) -> Target:
         key = name if self._is_dict else None

@@ -45,7 +45,7 @@ def _loader(root: Path) -> int:
 
 def _get(root: Path, readahead: bool) -> int:
     """It only fetches the bytes, where the loader also checks, decodes and batches them."""
-    pack = Pack(root)
+    pack = Pack.open(root)
     options = {"subdir": False, "readonly": True, "lock": False, "readahead": readahead}
     transactions = [lmdb.open(str(root / shard.name), **options).begin() for shard in pack.header.shards]
     places = pack.records[["shard", "key"]].tolist()

@@ -29,7 +29,7 @@ def open_file(root: Path, file: File) -> int:
     found = os.fstat(descriptor).st_size
     if found != file.size_bytes:
         os.close(descriptor)
-        raise PackError(f"{path} has {found:,} bytes, but the header lists {file.size_bytes:,}. {RESTORE}")
+        file.confirm_size(root, found)
     return descriptor
 
 

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from readers.format.files import File
 from readers.format.index import Array
 from readers.format.stores.files import open_file
@@ -28,10 +30,17 @@ class Handle:
                 file.seek(offset)
                 file.readinto(buffer)
 
+        def read(self, start: int, stop: int) -> bytes:
+            self.read_into(buffer := np.empty(stop - start, np.uint8), start)
+            return buffer.tobytes()
+
     else:
 
         def read_into(self, buffer: Array, offset: int) -> None:
             os.preadv(self.descriptor, [buffer], offset)  # type: ignore[list-item]
+
+        def read(self, start: int, stop: int) -> bytes:
+            return os.pread(self.descriptor, stop - start, start)
 
 
 class Handles:

@@ -2,28 +2,30 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from readers.format.errors import PackError
 from readers.format.files import File
 from readers.format.header import Header
 from readers.format.index import Array
+from readers.format.stores import blocks
 from readers.format.stores.files import hold_file, map_file, open_file
 from readers.format.stores.handles import Handles
 from readers.format.stores.successor import Successor
 
 
 class LocalStore:
-    """Gives unchecked bytes, and raises PackError where it cannot.
+    """A `Store` that outlives an update: it holds on to its own index, and follows records to other shards."""
 
-    It outlives an update: it holds on to its own index, and follows records that move to other shards.
-    """
+    is_remote, concurrency = False, 8
+    _expects_blocks = False
 
     def __init__(self, root: Path, header: Header, columns: dict[str, Array] | None = None) -> None:
         """`columns` has the bytes of any index files that an update has replaced."""
         self._root, self._header = root, header
+        self.root: Path | str = root
         self._handles = Handles(root, header.shards)
         self._successor = Successor(root, header)
         self._columns = dict(columns or {})
@@ -33,23 +35,34 @@ class LocalStore:
 
     def __reduce__(self) -> tuple[object, ...]:
         retired = self._successor.retired_columns() & self._columns.keys()
-        return LocalStore, (self._root, self._header, {name: self._columns[name] for name in retired})
+        columns = {name: self._columns[name] for name in retired}
+        return LocalStore, (self._root, self._header, columns), {"_expects_blocks": self._expects_blocks}
 
-    def open(self, file: File) -> BinaryIO:
-        """Returns a stream, the caller's to close."""
-        return open(open_file(self._root, file), "rb")
+    def check_size(self, file: File) -> None:
+        os.close(open_file(self._root, file))
+
+    @contextmanager
+    def on_disk(self, file: File) -> Iterator[Path]:
+        self.check_size(file)
+        yield self._root / file.name
 
     def column(self, name: str) -> Array:
-        """Returns the bytes of a column's file."""
         if name not in self._columns:
             self._successor.check_not_replaced()
             self._columns[name] = hold_file(self._root, self._header.index[name])
         return self._columns[name]
 
+    def preload_columns(self, names: Iterable[str]) -> None:
+        """All are mapped already."""
+
     def read_into(self, out: Array, shard: int, offset: int, checksum: int) -> None:
-        """Fills the uint8 array `out` with a record. Its `checksum` finds it if it has moved."""
+        """The record's `checksum` finds it if it has moved."""
         try:
-            self._handles[shard].read_into(out, offset)
+            handle = self._handles[shard]
+            if self._expects_blocks and sys.platform == "linux":
+                start = offset - offset % blocks.BLOCK_BYTES
+                os.posix_fadvise(handle.descriptor, start, blocks.BLOCK_BYTES, os.POSIX_FADV_WILLNEED)
+            handle.read_into(out, offset)
         except (PackError, OSError) as error:
             if self._successor.read_into(out, checksum):
                 return
@@ -57,16 +70,27 @@ class LocalStore:
                 raise self._header.shards[shard].unreadable(self._root, error) from error
             raise
 
-    def map_shard(self, shard: int) -> Array:
-        return map_file(self._root, self._header.shards[shard])
+    def read_records(self, records: Array) -> Sequence[bytes | None]:
+        start, stop = blocks.span_of(records)
+        try:
+            return blocks.cut_records(self._handles[int(records["shard"][0])].read(start, stop), start, records)
+        except (PackError, OSError):
+            return [None] * len(records)
+
+    def expect_blocks(self, window_bytes: int) -> None:
+        self._expects_blocks = True
+
+    def map_shard(self, shard: int) -> Array | None:
+        try:
+            return map_file(self._root, self._header.shards[shard])
+        except PackError:
+            return None
 
     def prefetch(self, records: Array) -> None:
-        """Asks the disk for these RECORDs, all at once and without waiting."""
         if sys.platform == "linux":
             self._advise(records, os.POSIX_FADV_WILLNEED, 0)
 
     def evict(self, records: Array) -> None:
-        """Drops these RECORDs from the page cache, to time the disk."""
         if sys.platform == "linux":
             self._advise(records, os.POSIX_FADV_DONTNEED, 2 << 20)  # it drops only whole folios, of up to 2 MB
 

@@ -1,60 +1,83 @@
 """A pack's folder at a path or a URL, through fsspec."""
 
 import logging
+import os
+import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import fsspec
 
-from readers.format.errors import PackError
-from readers.format.files import is_url
+from readers.format.errors import PackError, Unreachable
+from readers.format.files import is_url, without_credentials
 from readers.format.header import HEADER_NAME, Header, parse_header, read_header
 
 Result = TypeVar("Result")
 _log = logging.getLogger(__name__)
 
-_PAUSES_SECONDS = (0.2, 1, 4)
-_CONNECT_SECONDS, _SILENCE_SECONDS = 15, 60
+# A server that has answered before is given longer to come back, since a training run is at stake.
+_PAUSES_SECONDS, _FURTHER_PAUSES_SECONDS = (0.2, 1, 4), (10, 15, 30)
+_CONNECT_SECONDS, _SILENCE_SECONDS, _RANGE_SECONDS = 15, 30, 300
+_SECONDS_BETWEEN_WARNINGS = 10
+_CONNECTIONS = 64
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "hf": "hf"}
-_WEB = ("http", "https")
-_SECRETS = re.compile(r"(?<=://)\S*@(?=[^\s/@]*(?:/|\Z))|\?\S+")
+_PUBLIC_OPTIONS = re.compile("endpoint|region|profile|project|account_name")
+_URLS = re.compile(r"\w+://[^\s'\"]+")
 
 
 class DamagedReply(Exception):
-    """The bytes that came are not those that the header lists."""
+    """The bytes that came are not those that the header lists. Another attempt may get the right ones."""
+
+
+class Damaged(PackError):
+    """Every attempt got wrong bytes."""
+
+
+class Missing(PackError):
+    """A file or a bucket does not exist."""
 
 
 class Place:
-    """Its `name` and its errors hold no credentials. `local` is its path, unless it is remote."""
+    """Its `name` and its errors hold no credentials. `local` is its path, unless it is remote.
 
-    def __init__(self, location: str) -> None:
-        self.name = _SECRETS.sub("", location) if location.lower().startswith(_WEB) else _without_password(location)
+    It pickles, and works after a fork: each process makes its own connections.
+    """
+
+    def __init__(self, location: str, storage_options: Mapping[str, Any] | None = None) -> None:
+        self.name, self._options = without_credentials(location), dict(storage_options or {})
         self._secrets = re.findall(r"://[^/:@]*:(\S+)@", location) + re.findall(r"^https?://([^/:@]+)@", location)
+        self._secrets += _secrets_in(self._options)
+        self._has_answered, self._warned_at = False, -float(_SECONDS_BETWEEN_WARNINGS)
+        # A forked process keeps its parent's too, since closing them there would disturb the parent's connections.
+        self._filesystems: dict[int, Any] = {}
         self.local = None if is_url(location) else Path(location).expanduser()
-        protocol, _, rest = location.partition("://")
-        self.is_web = not self.local and protocol.lower() in _WEB
+        protocol, _, rest = (f"file://{self.local.absolute().as_posix()}" if self.local else location).partition("://")
+        self._protocol = protocol.lower()
+        self.is_web = self._protocol in ("http", "https")
         if self.local:
-            self.name, self._files, self._root = location, fsspec.filesystem("file"), self.local.absolute().as_posix()
+            self._url = self._root = rest
             return
         if not rest.strip("/"):
             raise PackError("A URL needs two slashes and then a bucket or a host, such as s3://bucket/out.lmdb.")
-        rest = re.sub("//+", "/", rest)
         if "?" in rest:
             raise PackError(f"{self.name} has a query, as a link to one file does. Give the URL of the pack's folder.")
-        try:
-            self._files, root = fsspec.url_to_fs(f"{protocol.lower()}://{rest}", **self._options())
-        except ImportError:
-            extra = "http" if self.is_web else _EXTRAS.get(protocol.lower())
-            remedy = f"Install lmdb-packer[{extra}]" if extra else "Install fsspec's back end for it"
-            raise PackError(f"{protocol}:// needs a package that is not installed. {remedy}.") from None
-        except Exception as error:
-            raise self._failure(error) from None
+        self._url = f"{self._protocol}://{re.sub('//+', '/', rest)}"
+        self._filesystems[os.getpid()], root = self._connect()
         self._root = root.rstrip("/")
-        if protocol.lower() == "file":
+        if self._protocol == "file":
             self.local = Path(self._root)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_filesystems": {}}
+
+    def whole_header(self) -> Header:
+        if header := self.header():
+            return header
+        raise PackError(f"{self.name} has no {HEADER_NAME}, so it is no whole pack. Check the bucket and the path.")
 
     def header(self) -> Header | None:
         """Returns None if a remote place has none."""
@@ -92,23 +115,76 @@ class Place:
     def remove(self, name: str) -> None:
         self.retried(lambda: self._files.rm_file(self._path(name)))
 
+    def size(self, name: str) -> int:
+        """Makes one attempt."""
+        self._files.invalidate_cache()
+        return self._files.size(self._path(name))
+
+    def read(self, name: str, start: int, stop: int) -> bytes:
+        """Makes one attempt at that range of a file."""
+        deadline = {"timeout": _RANGE_SECONDS} if self._files.async_impl else {}
+        return self._files.cat_file(self._path(name), start=start, end=stop, **deadline)
+
+    def check_serves_ranges(self) -> None:
+        with suppress(Missing):  # which reading the header reports
+            if self.is_web and len(self.retried(lambda: self.read(HEADER_NAME, 0, 1))) > 1:
+                raise PackError(
+                    f"The server of {self.name} ignores Range requests, so samples cannot be read from it. Use a "
+                    "server that supports them, such as nginx, or fetch the pack with `packer copy`."
+                )
+
     def retried(self, request: Callable[[], Result]) -> Result:
         """Raises PackError once another attempt is of no use. Each back end has exceptions of its own."""
-        pauses = [] if self.local else list(_PAUSES_SECONDS)
+        attempts = 0
         while True:
             try:
-                return request()
+                result = request()
             except Exception as error:
-                is_lasting = isinstance(error, FileNotFoundError) or _is_refusal(error)
-                if is_lasting or not pauses:
+                pauses, attempts = self._pauses_after(error), attempts + 1
+                if attempts > len(pauses):
                     raise self._failure(error) from None
-                _log.warning("%s Trying again.", self._failure(error))
-                time.sleep(pauses.pop(0))
+                if time.monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
+                    self._warned_at = time.monotonic()
+                    _log.warning("%s Trying again.", self._failure(error))
+                time.sleep(pauses[attempts - 1] * random.SystemRandom().uniform(0.7, 1.3))
+            else:
+                self._has_answered = True
+                return result
+
+    def _pauses_after(self, error: Exception) -> tuple[float, ...]:
+        if self.local or isinstance(error, FileNotFoundError) or _is_refusal(error):
+            return ()
+        if self._has_answered and not _is_damage(error):
+            return _PAUSES_SECONDS + _FURTHER_PAUSES_SECONDS
+        return _PAUSES_SECONDS
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
 
-    def _options(self) -> dict[str, Any]:
+    @property
+    def _files(self) -> Any:
+        process = os.getpid()
+        if process not in self._filesystems:
+            self._filesystems.setdefault(process, fsspec.filesystem("file") if self.local else self._connect()[0])
+        return self._filesystems[process]
+
+    def _connect(self) -> tuple[Any, str]:
+        try:
+            options = dict(self._options)
+            for name, defaults in self._default_options().items():
+                options[name] = defaults | options.get(name, {})
+            return fsspec.url_to_fs(self._url, **options | {"skip_instance_cache": True})
+        except ImportError:
+            extra = "http" if self.is_web else _EXTRAS.get(self._protocol)
+            remedy = f"Install lmdb-packer[{extra}]" if extra else "Install fsspec's back end for it"
+            raise PackError(f"{self._protocol}:// needs a package that is not installed. {remedy}.") from None
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def _default_options(self) -> dict[str, dict[str, Any]]:
+        if _EXTRAS.get(self._protocol) == "s3":
+            configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+            return {"config_kwargs": {"max_pool_connections": _CONNECTIONS} | configured}
         if not self.is_web:
             return {}
         import aiohttp  # whose own limit is five minutes for a whole file, however well that flows
@@ -120,21 +196,33 @@ class Place:
         cause = str(error) or type(error).__name__
         for secret in self._secrets:
             cause = cause.replace(secret, "...")
-        cause = _SECRETS.sub("", cause)
+        cause = _URLS.sub(lambda url: without_credentials(url[0]), cause)
         if isinstance(error, PackError):
             return PackError(cause)
         if _is_refusal(error):
-            return PackError(f"Access to {self.name} was refused ({cause}). Check your credentials and permissions.")
+            return Unreachable(f"Access to {self.name} was refused ({cause}). Check your credentials and permissions.")
         if isinstance(error, FileNotFoundError):
-            return PackError(
+            return Missing(
                 f"Something is missing at {self.name} ({cause}). A pack must be whole, and a bucket must exist."
             )
-        return PackError(f"{self.name} could not be read or written ({cause}).")
+        kind = Damaged if isinstance(error, DamagedReply) else Unreachable
+        return kind(f"{self.name} could not be read or written ({cause}).")
 
 
-def _without_password(location: str) -> str:
-    """In other URLs than the web's, an @ also marks a container or a revision."""
-    return re.sub(r"(?<=://)[^/:@]*:\S*@|\?.*", "", location)
+def _secrets_in(options: Any) -> Iterator[str]:
+    if isinstance(options, str) and len(options) > 3:
+        yield options
+    elif isinstance(options, Mapping):
+        for name, value in options.items():
+            if not _PUBLIC_OPTIONS.search(str(name)):
+                yield from _secrets_in(value)
+    elif isinstance(options, list | tuple):
+        for value in options:
+            yield from _secrets_in(value)
+
+
+def _is_damage(error: Exception) -> bool:
+    return isinstance(error, DamagedReply | PackError)
 
 
 def _is_refusal(error: Exception) -> bool:
