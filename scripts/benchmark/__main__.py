@@ -16,6 +16,8 @@ SUITES = (
     "annotated",
     "richer",
     "cold",
+    "streaming",
+    "beyond_memory",
     "scale",
     "looking",
     "floors",

@@ -30,11 +30,15 @@ def run(inputs: Inputs) -> Results:
             yield row, figures | {"times get": figures["loader"] / figures["get"]}
 
 
-def _cold_rate(root: Path, epoch: Callable[[Path], int]) -> float:
+def drop_from_memory(root: Path) -> None:
     gc.collect()  # pages that are still mapped cannot be dropped
     for path in root.glob("*.mdb"):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _cold_rate(root: Path, epoch: Callable[[Path], int]) -> float:
+    drop_from_memory(root)
     started = time.perf_counter()
     return epoch(root) / (time.perf_counter() - started)
 

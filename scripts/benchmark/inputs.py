@@ -1,5 +1,6 @@
 """Datasets of any size, made by repeating real photos through hard links."""
 
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from PIL import ExifTags, Image, ImageOps
 
@@ -104,8 +106,8 @@ def seconds_of(command: list[str]) -> float:
     return time.perf_counter() - started
 
 
-def figure_from(module: str, *arguments: object, simd: bool = False) -> float:
-    """Runs a module of the benchmark in a process of its own, until it prints `figure NUMBER`."""
+def figure_from(module: str, *arguments: object, simd: bool = False) -> Any:
+    """Runs a module of the benchmark in a process of its own, until it prints `figure` and a JSON value."""
     environment = dict(os.environ)
     if simd:
         environment["PYTHONPATH"] += os.pathsep + str(Path(".bench/pillow-simd").absolute())
@@ -118,5 +120,5 @@ def figure_from(module: str, *arguments: object, simd: bool = False) -> float:
             lines.append(line)
             if line.startswith("figure "):
                 os.killpg(process.pid, signal.SIGKILL)  # FFCV can hang at exit
-                return float(line.split()[1])
+                return json.loads(line.removeprefix("figure "))
     raise RuntimeError(f"{' '.join(command)} failed:\n{''.join(lines[-30:])}")

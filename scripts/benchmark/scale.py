@@ -1,5 +1,6 @@
 """How building, opening, reading and updating grow with the number of samples."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,10 +13,10 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
-from benchmark.inputs import Inputs, Results, packer, peak_of
+from benchmark.inputs import Inputs, Results, figure_from, packer, peak_of
 from packer.building import plan
 from packer.cli import main
-from readers import LMDBDataset
+from readers import LMDBDataset, Loader
 
 _READ_UNDER_LIMIT = """
 import resource, sys, torch
@@ -35,6 +36,15 @@ def run(inputs: Inputs) -> Results:
             shutil.rmtree(out, ignore_errors=True)
             built = dict(zip(("build, s", "peak, MB"), peak_of("build", source, out), strict=True))
             yield f"{count:,} thumbnails", {**built, "open, ms": _open_ms(out), **_worker_memory(out)}
+    if inputs.only and inputs.wants("ten million"):  # only when asked for, since it takes 15 GB of disk
+        source, count = inputs.folder("thumbnails", 10_000_000)
+        shutil.rmtree(out, ignore_errors=True)
+        built = dict(zip(("build, s", "peak, MB"), peak_of("build", source, out), strict=True))
+        sizes = {"pack, MB": sum(path.stat().st_size for path in out.iterdir()) / 1e6, "open, ms": _open_ms(out)}
+        sizes["index, MB"] = sum(path.stat().st_size for path in out.glob("index*")) / 1e6
+        yield "ten million thumbnails", built | sizes | {"verify, s": packer("verify", out)}
+        for shuffle in ("full", "blocks"):
+            yield f"ten million thumbnails, {shuffle}", figure_from("scale", out, shuffle)
     if inputs.wants("shards"):
         shutil.rmtree(out, ignore_errors=True)
         with mock.patch.multiple(plan, _WANTED_SHARDS=2000, _MIN_SECONDS=0):
@@ -72,3 +82,16 @@ def _update(inputs: Inputs, out: Path) -> dict[str, float]:
         os.replace(shutil.copyfile(path, path.with_suffix(".new")), path)
     again = packer("update", out)
     return {"build, s": full, "update, s": again, "%": 100 * again / full}
+
+
+def _epoch(pack: str, shuffle: str) -> dict[str, float]:
+    process, first, peak, started = psutil.Process(), 0.0, 0, time.perf_counter()
+    loader = Loader(LMDBDataset(pack), 1024, shuffle)
+    for _ in loader:
+        first, memory = first or time.perf_counter() - started, process.memory_info()
+        peak = max(peak, memory.rss - memory.shared)
+    return {"epoch, s": time.perf_counter() - started, "first batch, s": first, "process, MB": peak / 1e6}
+
+
+if __name__ == "__main__":
+    print(f"\nfigure {json.dumps(_epoch(*sys.argv[1:]))}", flush=True)

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 _PAUSES_SECONDS, _FURTHER_PAUSES_SECONDS = (0.2, 1, 4), (10, 15, 30)
 _CONNECT_SECONDS, _SILENCE_SECONDS, _RANGE_SECONDS = 15, 30, 300
 _SECONDS_BETWEEN_WARNINGS = 10
-_CONNECTIONS = 64
+_CONNECTIONS, _BUFFER_BYTES = 64, 2 << 20
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "hf": "hf"}
 _PUBLIC_OPTIONS = re.compile("endpoint|region|profile|project|account_name")
 _URLS = re.compile(r"\w+://[^\s'\"]+")
@@ -190,7 +191,9 @@ class Place:
         import aiohttp  # whose own limit is five minutes for a whole file, however well that flows
 
         timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS)
-        return {"client_kwargs": {"timeout": timeout, "trust_env": True}}
+        # To heed the environment, aiohttp looks for a proxy and a netrc file on every request, in threads of its own.
+        has_settings = bool(urllib.request.getproxies() or aiohttp.helpers.netrc_from_env())
+        return {"client_kwargs": {"timeout": timeout, "trust_env": has_settings, "read_bufsize": _BUFFER_BYTES}}
 
     def _failure(self, error: Exception) -> PackError:
         cause = str(error) or type(error).__name__
