@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import stat
 import subprocess
 import sys
@@ -96,3 +97,11 @@ def test_a_temporary_one_goes_with_its_maker_and_not_with_a_fork():
     home = cache._home
     del cache
     assert not home.parent.exists()
+
+
+def test_it_can_be_deleted_while_in_use(tmp_path):
+    cache = DiskCache(tmp_path, 8 * MB)
+    shutil.rmtree(cache._home)
+    with cache.claim("a"):
+        cache.write("a", b"abc")
+    assert cache.read("a", 0, 3) == b"abc" and stat.S_IMODE(cache._home.stat().st_mode) == 0o700

@@ -12,6 +12,7 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 
+import fsspec
 import pytest
 import torch
 from helpers import build, examples, fill, flip_bit, result_of, run
@@ -325,8 +326,9 @@ def test_verify_finds_a_remote_packs_damage_and_tells_it_from_an_outage(pack):
 
 def test_the_manuals_examples_run(bucket, packs, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    result_of("copy", packs["jpeg"], "s3://bucket/train.lmdb", "--overwrite")
+    result_of("copy", packs["jpeg"], "s3://bucket/out.lmdb", "--overwrite")
     scope = {}
     for code in examples("docs/streaming.md"):
         exec(code, scope)
     assert scope["images"].shape[1] == 3
+    fsspec.filesystem("s3").rm("bucket/out.lmdb", recursive=True)  # the manual's commands use that name too

@@ -61,8 +61,7 @@ class DiskCache:
         limit_bytes = None if limit is None else _limit_bytes(limit)
         self._home = _private_folder(Path(directory).expanduser().absolute())
         self._entries, self._usage = self._home / "entries", self._home / "usage"
-        for folder in (self._entries, self._home / "locks"):
-            folder.mkdir(exist_ok=True)
+        self._make_folders()
         self.limit_bytes = limit_bytes or (shutil.disk_usage(self._home).free + (self._used_bytes() or 0)) // 2
         self._has_warned = False
 
@@ -90,6 +89,7 @@ class DiskCache:
         if size_bytes > self.limit_bytes:
             return
         try:
+            self._make_folders()
             with self._lock("usage"):
                 used = self._used_bytes()
                 if used is None or used + size_bytes > self.limit_bytes:
@@ -108,11 +108,18 @@ class DiskCache:
         """Makes others who want to fetch the same entry wait for a while."""
         lock = self._lock(str(checksum(name.encode()) % _CLAIM_LOCKS))
         with suppress(OSError):
+            self._make_folders()
             lock.acquire()
         try:
             yield
         finally:
             lock.release()
+
+    def _make_folders(self) -> None:
+        """Its user may delete them at any time."""
+        if not self._entries.is_dir():
+            _private_folder(self._home.parent)
+            self._entries.mkdir(exist_ok=True)
 
     def _lock(self, name: str) -> FileLock:
         return FileLock(self._home / "locks" / name, _LOCK_SECONDS, poll_interval=_POLL_SECONDS)
