@@ -38,12 +38,12 @@ def open_pack(options: Options) -> Source:
 
 def _read(key: tuple[Any, ...], path: str, size_bytes: int, sample: int) -> Content:
     """Returns a JPEG as it is, and any other record's pixels. Labels that lie on the pixels know of no padding."""
-    pack = kept_open(Pack, *key)
+    pack = kept_open(Pack.open, *key)
     if pack.header.is_spatial and (geometry := pack.geometry(sample)).content != geometry.canvas:
         return read_pixels(pack, sample)[geometry.window]
     return pack.read(sample)[0].tobytes() if pack.codec.file_suffix else read_pixels(pack, sample)
 
 
 def _read_part(key: tuple[Any, ...], number: int, sample: int) -> Any:
-    pack = kept_open(Pack, *key)
+    pack = kept_open(Pack.open, *key)
     return BUILDERS[pack.header.fields[number].kind].content(pack, number, sample)
