@@ -6,13 +6,20 @@ from typing import TYPE_CHECKING, Any
 from packer.errors import BuildError
 
 if TYPE_CHECKING:
-    from packer.api import build, update, verify
+    from packer.commands.build import build
+    from packer.commands.update import update
+    from packer.commands.verify import verify
     from packer.inference import prepare
 
 __all__ = ["BuildError", "build", "prepare", "update", "verify"]
 
 # Loaded on first use, so that `packer --help` needs no numpy.
-_HOMES = {"build": "packer.api", "update": "packer.api", "verify": "packer.api", "prepare": "packer.inference"}
+_HOMES = {
+    "build": "packer.commands.build",
+    "update": "packer.commands.update",
+    "verify": "packer.commands.verify",
+    "prepare": "packer.inference",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -143,7 +143,9 @@ def _count_class_changes(pack: Pack, listing: Listing) -> int:
     count = 0
     for old, labels in zip(pack.header.fields, listing.labels, strict=True):
         before, after = (set(zip_longest(field.classes, field.category_ids)) for field in (old, labels.field))
-        count += len(after - before) + (labels.field.details != old.details)
+        count += len(after - before)
+        if labels.field.details != old.details:
+            count += 1
     return count
 
 

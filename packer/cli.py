@@ -2,8 +2,7 @@
 
 import click
 
-from packer.commands.looking import audit, export, info, report, tune, verify
-from packer.commands.making import build, copy, update
+from packer.commands import audit, build, copy, export, info, report, tune, update, verify
 
 
 class InOrder(click.Group):
@@ -13,7 +12,7 @@ class InOrder(click.Group):
 
 @click.group(
     cls=InOrder,
-    commands=[build, verify, update, copy, info, report, audit, export, tune],
+    commands=[module.command for module in (build, verify, update, copy, info, report, audit, export, tune)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="lmdb-packer")

@@ -45,20 +45,22 @@ def channels_text(values: Sequence[float]) -> str:
 
 
 def labelled(rows: Mapping[str, object]) -> list[str]:
-    """A line for each row that has something to say."""
+    """Returns an aligned line for each row that is not empty."""
     width = max(map(len, rows))
     return [f"  {name:<{width}}  {text}" for name, text in rows.items() if text]
 
 
-def shortened(entries: Sequence[str], where: str = "--json lists all", total: int | None = None) -> list[str]:
-    """`total` is the number of entries, if only the first are given."""
-    left = (total or len(entries)) - LISTED
-    return [f"    {entry}" for entry in [*entries[:LISTED], *[f"and {left:,} more; {where}"] * (left > 0)]]
+def shortened(entries: Sequence[str], hint: str = "--json lists all", total: int | None = None) -> list[str]:
+    """Returns indented lines for the first entries. `total` is their number, if only the first are given."""
+    lines, left = [f"    {entry}" for entry in entries[:LISTED]], (total or len(entries)) - LISTED
+    if left > 0:
+        lines.append(f"    and {left:,} more; {hint}")
+    return lines
 
 
 @contextmanager
 def progress(unit: str, per_unit: int = 1) -> Iterator[Progress]:
-    """A bar on a terminal or in a notebook; elsewhere a plain line every few seconds, and one at the end."""
+    """Shows a bar on a terminal or in a notebook, and elsewhere a plain line every few seconds and at the end."""
     bar = None
     started = shown = time.monotonic()
 

@@ -52,7 +52,7 @@ def copy(source: Place, destination: Place, *, overwrite: bool, progress: Callab
 
 
 def _check_is_earlier_copy(destination: Place, header: Header) -> None:
-    """So that swapped arguments, or a name that is taken, cost no pack."""
+    """Refuses to replace another pack, so that swapped arguments or a name that is taken cost none."""
     try:
         there = destination.header()
     except PackError as error:

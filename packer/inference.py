@@ -13,7 +13,7 @@ from readers.format.index import Array
 
 
 def prepare(path: str | os.PathLike[str] | bytes, *, like: str | os.PathLike[str], normalize: bool = False) -> Array:
-    """The [C, H, W] array that `LMDBDataset(like, normalize=normalize)` would give for this image file or its bytes.
+    """Returns the [C, H, W] array that `LMDBDataset(like, normalize=normalize)` would give for this file or bytes.
 
     It passes through the pack's codec, JPEG loss included. Raises ValueError if it is no usable image.
     """
@@ -26,5 +26,6 @@ def prepare(path: str | os.PathLike[str] | bytes, *, like: str | os.PathLike[str
     codec = make_codec(recipe, statistics)
     pixels = codec.decode(np.frombuffer(sample.record(codec), np.uint8), sample.geometry.canvas)
     if normalize and not codec.is_normalized:
-        pixels = ((pixels / recipe.full_scale - statistics.mean) / statistics.std).astype(np.float32)
+        scale, shift = statistics.scale_and_shift(recipe.full_scale)
+        pixels = (pixels * np.array(scale) + shift).astype(np.float32)
     return pixels.transpose(2, 0, 1).copy()

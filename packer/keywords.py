@@ -54,8 +54,10 @@ def build_options(source: Any, out: str | os.PathLike[str], keywords: Mapping[st
         fields["max_bad"] = MaxBad(0)
 
     like = read_header(given["like"]) if "like" in given else None
-    own = read_header(fields["source"]).recipe if is_pack(str(fields["source"])) else Recipe()
-    recipe = _recipe(given, like.recipe if like else Recipe(mode=own.mode, ignore_index=own.ignore_index))
+    source_recipe = read_header(fields["source"]).recipe if is_pack(str(fields["source"])) else Recipe()
+    recipe = _recipe(
+        given, like.recipe if like else Recipe(mode=source_recipe.mode, ignore_index=source_recipe.ignore_index)
+    )
     mean, std = (like.statistics.mean, like.statistics.std) if like else (None, None)
     mean, std = (
         NAMED_STATISTICS[given["stats"]] if "stats" in given else (given.get("mean", mean), given.get("std", std))

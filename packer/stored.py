@@ -17,16 +17,16 @@ def read_pixels(pack: Pack, sample: int) -> Array:
 def read_preview(pack: Pack, sample: int, side: int) -> tuple[Array, int]:
     """Returns uint8 [H, W, C] that may be reduced to no less than `side`, and by what factor."""
     try:
-        pixels, by = pack.codec.decode_preview(*pack.read(sample), side)
+        pixels, reduction = pack.codec.decode_preview(*pack.read(sample), side)
     except ValueError as error:
         raise pack.undecodable(sample, error) from error
     if pixels.dtype != np.uint8:  # 16 bits are stretched to show
         pixels = (pixels * (255 / max(1, int(pixels.max())))).astype(np.uint8)
-    return pixels, by
+    return pixels, reduction
 
 
 def distinct_shapes(table: Array) -> tuple[Array, Array, Array]:
-    """The distinct (height, width) rows of `records` or `origins`, each entry's row, and each row's count."""
+    """Returns the distinct (height, width) rows of `records` or `origins`, each entry's row, and each row's count."""
     keys, inverse, counts = np.unique(
         table["height"].astype(np.int64) << 32 | table["width"], return_inverse=True, return_counts=True
     )

@@ -85,7 +85,7 @@ class _SamplesByShard:
         return records, order, np.searchsorted(records["shard"][order], range(len(pack.header.shards) + 1))
 
     def __call__(self, shard: int | None) -> tuple[Array, Array]:
-        """Their numbers, and the records. The numbers count on from one column of records to the next."""
+        """Returns the numbers and the RECORDs of a shard's records. Numbers count on from one column to the next."""
         records, order, bounds = self._sorted
         numbers = order[:0] if shard is None else order[bounds[shard] : bounds[shard + 1]]
         numbers = numbers[np.argsort(records["offset"][numbers])]
@@ -120,7 +120,7 @@ def _check_content(pack: Pack, file: File, path: Path, samples: Array, records: 
 
 
 def _checksums(read: Callable[[int], bytes], records: Array) -> tuple[int, list[int]]:
-    """In one pass: the file's checksum, and the positions in `records` of those that fail theirs."""
+    """Returns the file's checksum, and the positions in `records` of those that fail theirs. It reads once."""
     running, wrong, position = RunningChecksum(), [], 0
     starts, sums = records["offset"].tolist(), records["checksum"].tolist()
     ends = (records["offset"] + records["length"]).tolist()
@@ -155,7 +155,7 @@ def _decode_all(pack: Pack, file: File, path: Path, samples: Array, records: Arr
 
 
 def _check_index(pack: Pack) -> list[Problem]:
-    """That whole files also fit together."""
+    """Checks that files which are whole also fit together."""
     try:
         if pack.records["shard"].max(initial=0) >= len(pack.header.shards):
             raise PackError(f"{pack.root} indexes a shard that its header does not list. {RESTORE}")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from readers.loader.loader import Loader
     from readers.pinning import pin_worker
     from readers.views import Views
-    from readers.waiting import watch
+    from readers.watching import watch
 
 # Without `Trainer`, which needs transformers
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "collate_dict": "readers.collation",
     "pin_worker": "readers.pinning",
     "prepare": "readers.frameworks.accelerate",
-    "watch": "readers.waiting",
+    "watch": "readers.watching",
 }
 
 

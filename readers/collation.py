@@ -1,6 +1,6 @@
 """`collate`: `default_collate`, for targets with boxes too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,16 +8,26 @@ from torch.utils.data import default_collate
 
 
 def collate(samples: Sequence[tuple[Any, Any]]) -> list[Any]:
-    """A `collate_fn` that batches as `Loader` does: targets with boxes stay a list, as detection models take them.
+    """Batches samples as `Loader` does, for a `collate_fn`. Targets with boxes stay a list, as detectors take them.
 
     Their images are stacked if they have one shape, and else stay a list too.
     """
-    images, targets = map(list, zip(*samples, strict=True))
-    return [images if stay_apart(images, targets) else default_collate(images), collate_targets(targets)]
+    return collate_with(samples, default_collate)
+
+
+def collate_with(samples: Sequence[Any], stack_images: Callable[[list[Any]], Any]) -> Any:
+    """Does as `collate`, for samples of any form. `stack_images` gets the first entry of each tuple or list."""
+    if type(samples[0]) not in (tuple, list):
+        return default_collate(list(samples))
+    images, *others = map(list, zip(*samples, strict=True))
+    return [
+        images if others and _stay_apart(images, others[0]) else stack_images(images),
+        *map(collate_targets, others),
+    ]
 
 
 def collate_dict(samples: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
-    """A `collate_fn`, or a `data_collator`, that gives the keyword arguments of a Hugging Face model."""
+    """Returns the keyword arguments of a Hugging Face model. Pass it as `collate_fn` or `data_collator`."""
     return as_model_inputs(*collate(samples))
 
 
@@ -36,7 +46,7 @@ def collate_targets(targets: list[Any]) -> Any:
     return targets if has_boxes(targets[0]) else default_collate(targets)
 
 
-def stay_apart(images: Sequence[Any], targets: Sequence[Any]) -> bool:
+def _stay_apart(images: Sequence[Any], targets: Sequence[Any]) -> bool:
     return has_boxes(targets[0]) and not all(isinstance(i, torch.Tensor) and i.shape == images[0].shape for i in images)
 
 

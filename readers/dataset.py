@@ -121,15 +121,15 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         return state
 
     def path(self, index: SupportsIndex) -> str:
-        """The source file's path, relative to the source, with forward slashes."""
+        """Returns the source file's path, relative to the source, with forward slashes."""
         return self.pack.path(self._sample(index))
 
     def encoded(self, index: SupportsIndex) -> bytes:
-        """The stored bytes: a JPEG file, or the [H, W, C] pixels of a raw or float16 pack."""
+        """Returns the stored bytes: a JPEG file, or the [H, W, C] pixels of a raw or float16 pack."""
         return self.pack.read(self._sample(index))[0].tobytes()
 
     def original(self, index: SupportsIndex) -> dict[str, Any]:
-        """The upright source image's `height` and `width` and, with boxes, its `image_id` in the source."""
+        """Returns the source image's `height` and `width` after EXIF orientation and, with boxes, its `image_id`."""
         sample = self._sample(index)
         facts: dict[str, Any] = dict(zip(("height", "width"), self.pack.geometry(sample).source, strict=True))
         return (
@@ -203,7 +203,7 @@ class LMDBDataset(Dataset[tuple[Any, Any]]):
         return planned[1]
 
     def read_sample(self, sample: int, call: Call) -> tuple[Any, Any]:
-        """`call` runs the steps that are not fused."""
+        """Returns the image and the target. `call` runs the steps that are not fused."""
         plan = self.plan()
         if not (plan.steps or plan.views):
             image, target = read_image(self.pack, sample), self._stored_target(sample)

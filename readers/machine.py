@@ -41,7 +41,7 @@ def ranks_on_allowed_cores() -> int:
 
 
 def allowed_cores_by_node(cpus: Path = Path("/sys/devices/system/cpu")) -> list[list[int]]:
-    """For each NUMA node, the cores that this process may run on, with hyperthreads beside their siblings."""
+    """Returns each NUMA node's cores that this process may run on, with hyperthreads next to their siblings."""
     nodes = defaultdict(list)
     for core in _allowed_cores():
         node = next((int(path.name[4:]) for path in cpus.glob(f"cpu{core}/node[0-9]*")), 0)
@@ -59,8 +59,8 @@ def _cgroups(controller: str) -> Iterator[Path]:
     for line in _text(_OWN_CGROUPS).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own = Path(name.lstrip("/"))
-            yield from (_CGROUPS / (controller if controllers else "") / group for group in (own, *own.parents))
+            cgroup = Path(name.lstrip("/"))
+            yield from (_CGROUPS / (controller if controllers else "") / group for group in (cgroup, *cgroup.parents))
 
 
 def _memory_limits() -> Iterator[tuple[Path, int]]:

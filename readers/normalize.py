@@ -15,9 +15,9 @@ _FULL_SCALES = {torch.uint8: 255, torch.uint16: 65535}
 
 @lru_cache(maxsize=64)
 def coefficients(statistics: Statistics, full_scale: float) -> tuple[torch.Tensor, torch.Tensor]:
-    """float32 [C] `scale` and `shift`, so that pixel * scale + shift normalizes pixels of 0..`full_scale`."""
-    mean, std = torch.tensor([statistics.mean, statistics.std], dtype=torch.float64, device="cpu")
-    return (1 / (std * full_scale)).float(), (-mean / std).float()
+    """Returns the scale and the shift as float32 [C] tensors."""
+    scale, shift = torch.tensor(statistics.scale_and_shift(full_scale), dtype=torch.float32, device="cpu")
+    return scale, shift
 
 
 class Normalizer(torch.nn.Module):
@@ -61,7 +61,7 @@ class PackNormalize(OwnStep):
 
 
 def normalize_sample(image: Any, statistics: Statistics) -> Any:
-    """What a transform returned (an image, or a list or dict of views of it) as normalized float32."""
+    """Returns a transform's result (an image, or a list or dict of views of it) as normalized float32."""
     if isinstance(image, dict):
         return {name: normalize_sample(view, statistics) for name, view in image.items()}
     if isinstance(image, list | tuple):

@@ -10,7 +10,7 @@ from readers.machine import allowed_cores_by_node, ranks_on_allowed_cores
 
 
 def pin_worker(worker_id: int) -> None:
-    """A `worker_init_fn`. It does nothing where a process cannot be pinned, as on macOS and Windows."""
+    """Pins a worker to its share of the cores, as a `worker_init_fn`. It does nothing on macOS and Windows."""
     info = get_worker_info()
     if info is None:
         raise RuntimeError("pin_worker runs in a DataLoader's workers. Pass it as worker_init_fn=readers.pin_worker.")
@@ -26,6 +26,6 @@ def cores_for(nodes: Sequence[Sequence[int]], rank: int, ranks: int, worker: int
 
 
 def _share(cores: list[int], number: int, count: int) -> list[int]:
-    """With too few to go round, neighbours share one."""
+    """Returns one of the equal shares. If there are too few entries to go round, neighbours share one."""
     start, end = (i * len(cores) // count for i in (number, number + 1))
     return cores[start : max(end, start + 1)]

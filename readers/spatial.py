@@ -24,7 +24,7 @@ _IMAGE_ALONE = (OwnStep, *FROM_PIL, v1.Normalize, v1.ConvertImageDtype)
 
 
 def check_transform(transform: Transform | None, reader: TargetReader) -> None:
-    """A v1 transform moves the image alone, which would leave the labels behind."""
+    """Refuses a transform that would move the image and leave the labels behind, as a v1 transform does."""
     for part in callables_in(transform):
         reader.check(part)
         if isinstance(part, Views):

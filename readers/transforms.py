@@ -23,7 +23,7 @@ FROM_PIL = TO_TENSOR + PIL_TO_TENSOR
 
 
 def steps_of(transform: Transform | None) -> list[Transform]:
-    """The steps in order, with nested `Compose`s opened."""
+    """Returns the steps in order, with nested `Compose`s opened."""
     if transform is None:
         return []
     if type(transform) in (v1.Compose, v2.Compose):
@@ -83,7 +83,7 @@ def _refuse_array(*_: Any, **__: Any) -> NoReturn:
 
 
 def run_step(step: Transform, call: Transform, image: Any) -> Any:
-    """`call` applies `step` to an image. Around it goes what the stored types need.
+    """Applies `step` to an image through `call`, with the conversions that the stored types need.
 
     Only torchvision's own `ToTensor` and `PILToTensor` are replaced. A subclass is the user's code, and is called.
     """
@@ -119,7 +119,7 @@ def _to_float16(image: torch.Tensor) -> torch.Tensor:
 
 
 def callables_in(value: Any) -> Iterator[Any]:
-    """`value` and the callables that it holds, as `RandomApply` or a user's two-view wrapper does."""
+    """Finds `value` and the callables that it holds, as `RandomApply` or a user's two-view wrapper does."""
     return _parts(value, set(), 8)
 
 

@@ -16,11 +16,14 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
-from torchvision.transforms import v2  # noqa: F401 (loaded once, ahead of all trials)
+from torch.utils.data import DataLoader
+from torchvision.transforms import v2
 
+import readers
 from readers.decode import decode_image
 from readers.format.codecs.jpeg import JpegCodec
 from readers.format.recipe import Recipe
+from readers.trial_setup import FUNCTION_OPTIONS, Setup
 
 _START = "fork" if sys.platform == "linux" else "spawn"
 
@@ -30,7 +33,7 @@ def facts() -> dict[str, Any]:
 
 
 def decoders(simd: bool) -> dict[str, Any]:
-    """Each JPEG library's seconds for one image. A library with SIMD is slower when told not to use it."""
+    """Returns each JPEG library's seconds for one image. A library with SIMD is slower when told not to use it."""
     os.environ["JSIMD_FORCENONE"] = str(int(not simd))
     codec = JpegCodec(Recipe(), None)
     data = codec.encode((np.indices((256, 256, 3)).sum(0) // 3).astype(np.uint8))
@@ -45,19 +48,33 @@ def decoders(simd: bool) -> dict[str, Any]:
     }
 
 
-def trial(setup: str, step: str, seconds: float) -> dict[str, Any]:
-    """Times the very code that the user will paste: `setup` makes a `loader`, and `step` finishes its `images`."""
+def make_loader(setup: Setup) -> tuple[Any, Callable[[torch.Tensor], torch.Tensor]]:
+    """Returns the loader, and a function that leaves a batch's images normalized on the device."""
+    steps = [getattr(v2, name)(*arguments) for name, arguments in setup.steps]
+    dataset = readers.LMDBDataset(
+        setup.root, setup.split, v2.Compose(steps) if steps else None, normalize=not setup.is_stock
+    )
+    options = {
+        name: getattr(readers, value) if name in FUNCTION_OPTIONS else value for name, value in setup.options.items()
+    }
+    if not setup.is_stock:
+        return readers.Loader(dataset, device=setup.device, **options), lambda images: images
+    normalizer = dataset.normalizer.to(setup.device) if setup.uses_normalizer else torch.nn.Identity()
+    return DataLoader(dataset, **options), lambda images: normalizer(images.to(setup.device, non_blocking=True))
+
+
+def trial(setup: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """Times the loader of a `Setup`, which comes as a dict."""
     multiprocessing.set_start_method(None, force=True)  # the default that the user's program will have
-    before, scope = _memory_bytes(), dict[str, Any]()
-    exec(setup, scope)
-    loader, finish = scope["loader"], compile(step, "step", "exec")
+    before = _memory_bytes()
+    loader, finish = make_loader(Setup(**setup))
     # Workers deliver in rounds, so only whole rounds give a true rate.
     round_size = max(1, getattr(loader, "num_workers", 1))
     deadline, epochs, memory = time.perf_counter() + seconds, list[float](), 0
     while len(epochs) < 2 or time.perf_counter() < deadline:
         started, rounds = time.perf_counter(), []
-        for number, (scope["images"], _) in enumerate(loader, 1):
-            exec(finish, scope)
+        for number, (images, _) in enumerate(loader, 1):
+            finish(images)
             if number % round_size == 0:
                 rounds.append(_now())
                 if rounds[-1] > deadline and len(rounds) >= 8 and len(epochs) < 2 and number < len(loader):
@@ -69,7 +86,7 @@ def trial(setup: str, step: str, seconds: float) -> dict[str, Any]:
 
 
 def _whole_epoch(loader: Any, started: float, rounds: list[float], round_size: int) -> float:
-    """The seconds that it would take. The first rounds come in a burst, and fill buffers and caches."""
+    """Returns the seconds that a whole epoch would take. The first rounds come in a burst, and do not count."""
     steady = rounds[len(rounds) // 4 :]
     round_seconds = (steady[-1] - steady[0]) / (len(steady) - 1)
     restarts = getattr(loader, "num_workers", 0) and not loader.persistent_workers
@@ -87,7 +104,7 @@ def _now() -> float:
 
 
 def _memory_bytes() -> int:
-    """Of all the trials' processes, with shared pages counted once. Mapped files are the kernel's to take back."""
+    """Returns the memory of all the trials' processes, with shared pages counted once and without mapped files."""
     total, server = 0, psutil.Process().parent() or psutil.Process()
     for process in (server, *server.children(recursive=True)):
         try:

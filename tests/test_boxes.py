@@ -132,7 +132,7 @@ def test_perfect_predictions_map_back_to_a_perfect_coco_score(raw, out, options)
 @pytest.mark.parametrize(
     ("edit", "reason"),
     [
-        (lambda d: d["images"][0].update(width=40, height=30), "says 30x40, but the upright image is 60x80"),
+        (lambda d: d["images"][0].update(width=40, height=30), "says 30x40, but the image is 60x80"),
         (lambda d: d["images"][0].update(width=60, height=80), "on its side"),
         (lambda d: d["images"][0].update(file_name="gone.png"), "no such file"),
         (lambda d: d["annotations"][0].update(category_id=3), "no category has the id 3"),

@@ -1,15 +1,21 @@
 """The manual's examples run, its links lead somewhere, and it has every option."""
 
+import inspect
 import re
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from helpers import build, examples, fill, run
+import timm
+from helpers import build, called_steps, examples, fill, run
 from painting import coco, paint, voc, yolo
 from test_instances import scene
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
 
+import packer
+import readers
 from packer.cli import main
 
 CHECKOUT = Path(__file__).parents[1]
@@ -27,6 +33,8 @@ def home(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("raw", "photos"):
         shutil.copytree(source, name)
+    for split in ("train", "val"):
+        shutil.copytree(source, f"data/{split}")
     shutil.copy(source / "ant/0.jpg", "photo.jpg")
     Path("list.csv").write_text("path,label,breed,weight\nant/0.jpg,ant,red,1.5\nbee/0.jpg,bee,honey,2.5\n")
     painted = paint(tmp_path, "a.png")
@@ -55,14 +63,54 @@ def test_its_commands_run(home, page, monkeypatch, request):
         assert result.exit_code == 0, (command, result.output)
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", "docs/building.md", "docs/dataset.md", "docs/loader.md", "docs/transforms.md", "docs/tuning.md"],
-)
-def test_its_python_runs(home, page):
+def run_page(page):
+    """Runs its build, if that is of a pack of its own, and then its Python. Returns the variables."""
+    for command in COMMANDS[page][:1]:
+        if "out.lmdb" not in command:
+            assert run(*shlex.split(command, comments=True)[1:]).exit_code == 0
     scope = {}
     for code in examples(page):
         exec(code, scope)
+    return scope
+
+
+def test_the_readmes_example_gives_what_its_comment_would(home):
+    scope = run_page("README.md")
+    ours = {name: scope[name] for name in ("train", "val")}
+    before = re.findall(r"^# (?:Before:)? +(.*)", examples("README.md")[0], re.M)
+    exec("\n".join(before), scope := scope | {"DataLoader": DataLoader, "ImageFolder": ImageFolder})
+    assert ours["train"].dataset.samples[5][1] == scope["train"].dataset.samples[5][1]
+    assert scope["images"].shape == (12, 3, 224, 224) and not called_steps(ours["train"])
+    [(images, targets)], [(expected, expected_targets)] = ours["val"], scope["val"]
+    assert targets.tolist() == expected_targets.tolist() and (images.cpu() - expected).abs().mean() < 0.03
+
+
+def test_the_tutorial_trains_and_predicts(home, monkeypatch):
+    create_model = timm.create_model  # whose weights would be downloaded
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, pretrained=False, **options: create_model("test_resnet", **options)
+    )
+    scope = run_page("docs/tutorial.md")
+    assert scope["saved"]["classes"] == ["ant", "bee", "cat"] and scope["probabilities"].shape == (3,)
+
+
+@pytest.mark.parametrize("module", [packer, readers])
+def test_the_api_page_has_every_name_with_its_parameters(module):
+    page = " ".join(PAGES["docs/api.md"].split())
+    for name in module.__all__:
+        value = getattr(module, name)
+        if isinstance(value, type) and issubclass(value, Exception):
+            assert f"`{name}`" in page
+            continue
+        shown = [re.findall(r"(?:^|, )\**(\w+)", text) for text in re.findall(rf"\b{name}\((.*?)\)", page)]
+        assert list(inspect.signature(value).parameters) in shown, name
+
+
+@pytest.mark.parametrize(
+    "page", ["docs/building.md", "docs/dataset.md", "docs/loader.md", "docs/transforms.md", "docs/tuning.md"]
+)
+def test_its_python_runs(home, page):
+    scope = run_page(page)
     assert scope["images" if "images" in scope else "image"].shape[-3] == 3
 
 

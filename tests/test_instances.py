@@ -407,4 +407,4 @@ def test_asking_for_what_the_source_lacks(raw, out, label, said):
 def test_a_yolo_box_has_no_outline(raw, out):
     write(fill(raw, ["images/0.png"]) / "labels/0.txt", "0 0.5 0.5 0.2 0.2")
     source = write(raw / "a.yaml", "train: images", "names: [a]")
-    assert "a box without an outline" in run("build", source, out, "--label", "instances").stderr
+    assert "a box without a polygon" in run("build", source, out, "--label", "instances").stderr

@@ -9,7 +9,7 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[1]
 # A module may import from its own layer and from those above it in its list.
-CORE = [["readers.compiled"], ["readers.format", "readers.machine", "readers.launchers"]]
+CORE = [["readers.compiled"], ["readers.format", "readers.machine", "readers.launchers", "readers.trial_setup"]]
 LAYERS = {
     "readers": [
         *CORE,
@@ -18,7 +18,7 @@ LAYERS = {
         ["readers.targets"],
         ["readers.spatial", "readers.dataset"],
         ["readers.loader"],
-        ["readers.waiting", "readers.trials", "readers.frameworks"],
+        ["readers.watching", "readers.trials", "readers.frameworks"],
     ],
     "packer": [
         *CORE,
@@ -29,8 +29,10 @@ LAYERS = {
         ["packer.sources.repack", "packer.sources.detect"],
         ["packer.building", "packer.verifying", "packer.inference"],
         ["packer.changes", "packer.updating", "packer.info", "packer.audit", "packer.export", "packer.tune"],
-        ["packer.copying", "packer.summaries"],
+        ["packer.copying", "packer.parsing", "packer.keywords"],
+        ["packer.commands"],
         ["packer.report"],
+        ["packer.commands.report"],
         ["packer"],
     ],
 }

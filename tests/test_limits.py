@@ -70,7 +70,7 @@ def csv_splits(root, count):
 @pytest.mark.parametrize("make", [voc_clips, voc_clips_sorted_more_finely, csv_clips, csv_splits])
 def test_names_that_repeat_across_folders_take_linear_work(tmp_path, make):
     small, large = make(tmp_path / "small", 20), make(tmp_path / "large", 200)
-    assert [item.where for item in listed(large).items] == [None] * 200
+    assert [item.locator for item in listed(large).items] == [None] * 200
     assert calls_in(lambda: listed(large)) < 12 * calls_in(lambda: listed(small))
 
 
@@ -92,8 +92,8 @@ def test_links_do_not_make_a_compressed_tar_start_afresh(tmp_path, monkeypatch, 
     source = listed(path)
     assert size_bytes <= sum(decompressed) < 3.5 * size_bytes  # its names, a look for YOLO's rows, and the captions
     decompressed.clear()
-    for item in sorted(source.items, key=lambda item: item.where):
-        assert source.read(item.path, item.size_bytes, item.where) == contents["png"]
+    for item in sorted(source.items, key=lambda item: item.locator):
+        assert source.read(item.path, item.size_bytes, item.locator) == contents["png"]
     assert (len(source.items), sum(decompressed) < 1.1 * size_bytes) == (80, True)
 
 

@@ -145,7 +145,7 @@ def test_masks_that_are_missing_or_do_not_fit_make_bad_files(raw, out):
     save(Image.new("L", (60, 80)), raw / "masks/turned_mask.png")
     save(Image.fromarray(np.uint8(np.eye(60, 80)[..., None] * (0, 0, 0, 255))), raw / "masks/3_mask.png")
     reasons = [entry["reason"] for entry in build(raw, out, "--masks", raw / "masks")["bad_files"]]
-    wanted = ["has no mask", "truncated", "30x40, but the upright image is 60x80", "transparency", "on its side"]
+    wanted = ["has no mask", "truncated", "30x40, but the image is 60x80", "transparency", "on its side"]
     assert [part in reason for part, reason in zip(wanted, reasons, strict=True)] == [True] * 5
 
 

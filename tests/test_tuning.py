@@ -14,10 +14,11 @@ from torch.utils.data import DataLoader
 import readers
 from packer.tune.checks import Machine, faults
 from packer.tune.run import Trial, cheapest
-from packer.tune.settings import RECIPES, Job, Ours, Stock, code_for
-from readers import LMDBDataset, Loader, machine, waiting
+from packer.tune.settings import RECIPES, Job, Ours, Stock, code_for, setup_for
+from readers import LMDBDataset, Loader, machine, watching
 from readers.format.pack import Pack
 from readers.pinning import cores_for
+from readers.trials import make_loader
 
 HEALTHY = Machine(
     cores=16,
@@ -55,15 +56,27 @@ def test_every_setting_gives_the_same_normalized_batches(packs, codec):
     job = Job(pack=Pack.open(packs[codec]), split=None, batch_size=12, crop=None, cuda=False)
     expected = torch.stack([image for image, _ in LMDBDataset(packs[codec], normalize=True)]).float().sum(0)
     for setting in (Stock(num_workers=0), Stock(num_workers=1, pin_worker=True), Ours(cores=1, cache="ram")):
-        lines, step = code_for(setting, job)
-        exec("\n".join([*lines, "[(images, _)] = loader", step]), scope := {})
-        assert torch.allclose(scope["images"].float().sum(0), expected, atol=0.05)
+        exec(code_for(setup := setup_for(setting, job)), scope := {})
+        timed, finish = make_loader(setup)
+        [(images, _)] = timed
+        for batch in (scope["images"], finish(images)):
+            assert torch.allclose(batch.float().sum(0), expected, atol=0.05)
+        for name in (
+            "__class__",
+            "batch_size",
+            "num_workers",
+            "persistent_workers",
+            "worker_init_fn",
+            "worker_options",
+        ):
+            assert getattr(timed, name, None) == getattr(scope["loader"], name, None)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_each_named_recipe_is_fused(packs, recipe):
     job = Job(pack=Pack.open(packs["jpeg"]), split=None, batch_size=12, crop=16, recipe=recipe, cuda=False)
-    exec("\n".join(code_for(Ours(cores=1), job)[0]), scope := {})
+    exec(code_for(setup := setup_for(Ours(cores=1), job)), scope := {})
+    assert repr(make_loader(setup)[0].dataset.transform) == repr(scope["augment"])
     assert len(scope["augment"].transforms) == 2 + len(RECIPES[recipe]) and called_steps(scope["loader"]) == []
     assert recipe in run("tune", "--help").output
 
@@ -144,10 +157,10 @@ class World:
 
     def __init__(self, monkeypatch, *, gpu):
         self.host = self.gpu_done = 0.0
-        monkeypatch.setattr(waiting, "time", SimpleNamespace(perf_counter=lambda: self.host))
+        monkeypatch.setattr(watching, "time", SimpleNamespace(perf_counter=lambda: self.host))
         monkeypatch.setattr(torch.cuda, "is_initialized", lambda: gpu)
-        monkeypatch.setattr(waiting, "_training_device", lambda: 0)
-        monkeypatch.setattr(waiting._Clock, "_event", lambda clock: self.event())
+        monkeypatch.setattr(watching, "_training_device", lambda: 0)
+        monkeypatch.setattr(watching._Clock, "_event", lambda clock: self.event())
 
     def event(self):
         at = max(self.host, self.gpu_done)
@@ -199,7 +212,7 @@ def test_watch_times_real_waits_and_reports_after_a_break():
 
 
 def test_watch_passes_the_loader_through_and_knows_what_to_try(packs, monkeypatch):
-    monkeypatch.setattr(waiting, "_FINE", 0)  # any wait is too long
+    monkeypatch.setattr(watching, "_FINE", 0)  # any wait is too long
     dataset = LMDBDataset(packs["jpeg"])
     for loader, advice in (
         (DataLoader(dataset, 2), "raise num_workers from 0"),

@@ -20,15 +20,18 @@ def write_exclusions(findings: Findings, file: Path) -> int:
 
 
 def _surplus(findings: Findings) -> list[tuple[str | None, str]]:
-    """One copy of each picture stays. That of another pack or a held-out split comes first, to keep scores fair."""
+    """Returns the samples to leave out so that one copy of each picture stays.
+
+    A copy in another pack or in a held-out split stays first, to keep scores fair.
+    """
     pack = findings.samples.packs[0]
     paths, splits = pack.ragged("paths").texts(), pack.split_names()
     surplus = set()
     for group in findings.groups:
-        own = [number for number in group.samples if number < len(paths)]
-        if len(own) == len(group.samples):
-            own.remove(min(own, key=lambda number: (is_training(splits[number]), splits[number] != "test")))
-        surplus.update(own)
+        copies = [number for number in group.samples if number < len(paths)]
+        if len(copies) == len(group.samples):
+            copies.remove(min(copies, key=lambda number: (is_training(splits[number]), splits[number] != "test")))
+        surplus.update(copies)
     # Shards and tables may use one path for several samples. A line must not name one that stays.
     staying, named = defaultdict(set), {paths[number] for number in surplus}
     for number, path in enumerate(paths):

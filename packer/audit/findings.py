@@ -43,7 +43,7 @@ class Samples:
         return {**place, "path": pack.path(sample), "labels": self.labels(number)}
 
     def labels(self, number: int) -> dict[str, Any]:
-        """Those that one picture can have only one value of. Missing ones are left out."""
+        """Returns the sample's labels of which one picture can have only one value. Missing ones are left out."""
         pack, sample = self.locate(number)
         return {
             field.name: value
@@ -115,12 +115,12 @@ def _sketch_all(samples: Samples, numbers: Array, workers: int | None, progress:
     recipes = [pack.header.recipe for pack in samples.packs]
     aspects = frozenset(r.size[1] / r.size[0] for r in recipes if r.size and r.fit == "crop")
     tasks = []
-    for pack, start, own in zip(
+    for pack, start, chosen in zip(
         samples.packs, samples.starts, np.split(numbers, numbers.searchsorted(samples.starts[1:-1])), strict=False
     ):
         area = np.mean(pack.records["height"].astype(float) * pack.records["width"])
         step = int(np.clip(_TASK_PIXELS / area, 1, _TASK_SAMPLES))
-        tasks += [(pack, own[i : i + step] - start, aspects) for i in range(0, len(own), step)]
+        tasks += [(pack, chosen[i : i + step] - start, aspects) for i in range(0, len(chosen), step)]
     count = min(workers or joblib.cpu_count(), -(-len(tasks) // 2))
     sketches, done = np.empty(len(numbers), SKETCH), 0
     progress(done, len(numbers))

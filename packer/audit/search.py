@@ -20,7 +20,7 @@ _CONFIRMED_AT_ONCE = 1 << 13
 
 
 def group_close(hashes: Array, ties: Array, confirm: Callable[[Array, Array], Array]) -> Array:
-    """For each hash, the first position in its group. Equal hashes are ordered by `ties`.
+    """Returns, for each hash, the first position in its group. Equal hashes are ordered by `ties`.
 
     `confirm` takes two arrays of positions, and says which pairs to join.
     """
@@ -46,13 +46,13 @@ def _close_pairs(hashes: Array, ties: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _close_with_flips(keys: Array, flips: np.uint64, shift: int) -> tuple[Array, Array]:
-    """The close pairs of sorted `keys` whose bits above `shift` differ by just `flips`."""
+    """Finds the close pairs of sorted `keys` whose bits above `shift` differ by just `flips`."""
     wanted = keys ^ flips
     lower = np.flatnonzero(wanted >= keys)
     places = keys.searchsorted(wanted[lower]) if flips else lower + 1
     found = [(lower[:0], lower[:0])]
     for step in (1, -1) if flips else (1,):
-        ones, others = lower, places - (step < 0)
+        ones, others = lower, places if step > 0 else places - 1
         for _ in range(_NEIGHBOURS):
             same = (
                 ((keys.take(others, mode="clip") ^ wanted[ones]) >> shift == 0) & (others >= 0) & (others < len(keys))

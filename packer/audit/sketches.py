@@ -30,7 +30,7 @@ _TO_YCC = np.array([[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, 
 
 
 def sketch(pack: Pack, samples: Array, aspects: Aspects) -> Array:
-    """A SKETCH of each sample."""
+    """Returns a SKETCH of each sample."""
     resample = Resampler("bilinear")
     small = np.empty((len(samples), _SIDE, _SIDE, 3), np.uint8)
     sketches = np.zeros(len(samples), SKETCH)
@@ -64,14 +64,14 @@ def look_alike(ones: Array, others: Array) -> Array:
 
 
 def _shrunk(pack: Pack, sample: int, aspects: Aspects, resample: Resampler) -> Array:
-    pixels, by = read_preview(pack, sample, _SIDE * 3 // 2)
+    pixels, reduction = read_preview(pack, sample, _SIDE * 3 // 2)
     left, top, right, bottom = _window(pack.geometry(sample), aspects)
-    return resample(pixels, (left / by, top / by, right / by, bottom / by), _SIDE, _SIDE)
+    return resample(pixels, (left / reduction, top / reduction, right / reduction, bottom / reduction), _SIDE, _SIDE)
 
 
 @lru_cache(maxsize=1024)
 def _window(geometry: Geometry, aspects: Aspects) -> Box:
-    """The part of the source that every crop keeps, less a margin into which padding may have bled."""
+    """Returns the part of the source that every crop keeps, less a margin into which padding may have bled."""
     height, width = geometry.source
     kept = np.array([(width, height), *((height * aspect, width / aspect) for aspect in aspects)]).min(0)
     scale, _ = geometry.scale_and_shift()
@@ -82,7 +82,7 @@ def _window(geometry: Geometry, aspects: Aspects) -> Box:
 
 
 def _is_blank(pack: Pack, sample: int) -> bool:
-    """At full size, where a few stars or a thin line still show."""
+    """Whether the image is one colour at full size, where a few stars or a thin line still show."""
     pixels = read_preview(pack, sample, 1 << 20)[0][pack.geometry(sample).window]
     if pack.header.recipe.fit == "pad" and min(pixels.shape[:2]) > 16:  # JPEG rings beside the padding
         pixels = pixels[8:-8, 8:-8]
@@ -90,7 +90,7 @@ def _is_blank(pack: Pack, sample: int) -> bool:
 
 
 def _pooled(planes: Array, side: int) -> Array:
-    """With overlapping weights, so that it matters little how sharp a copy is."""
+    """Shrinks the planes with overlapping weights, so that it matters little how sharp a copy is."""
     distances = np.abs((np.arange(_SIDE) + 0.5) * side / _SIDE - (np.arange(side)[:, None] + 0.5))
     weights = (1.25 - distances).clip(0).astype(np.float32)
     means = weights / weights.sum(1, keepdims=True)

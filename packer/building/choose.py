@@ -113,7 +113,7 @@ def _like(name: str, column: Column, wanted: dict[str, "_Wanted"], options: Opti
     if column.kind and not BUILDERS[column.kind].is_cell:
         return next((field for field in options.like if (field.name, field.kind) == (name, column.kind)), None)
     fields = [field for field in options.like if BUILDERS[field.kind].is_cell]
-    others = sum(not own.column.kind or BUILDERS[own.column.kind].is_cell for own in wanted.values())
+    others = sum(not request.column.kind or BUILDERS[request.column.kind].is_cell for request in wanted.values())
     return next((field for field in fields if field.name == name or len(fields) == others == 1), None)
 
 
@@ -144,7 +144,7 @@ def _wanted(source: Source, options: Options) -> tuple[dict[str, _Wanted], set[s
 
 def _with_needed(wanted: dict[str, _Wanted], source: Source) -> dict[str, _Wanted]:
     """Puts first the columns that others need, and last those that an option has attached."""
-    kinds = [own.column.kind for own in wanted.values() if own.column.kind]
+    kinds = [request.column.kind for request in wanted.values() if request.column.kind]
     needed = [name for kind in kinds if (name := BUILDERS[kind].needs)]
     names = [*needed, *(name for name in wanted if name not in source.attached), *source.attached]
     return {name: wanted.get(name) or _Wanted(source.columns[name]) for name in names}
@@ -152,7 +152,7 @@ def _with_needed(wanted: dict[str, _Wanted], source: Source) -> dict[str, _Wante
 
 def _of_files(source: Source, names: list[str]) -> dict[str, Column]:
     """Returns those columns without the cells of rows that have no file. A row of totals says nothing of the kind."""
-    has_file = [not isinstance(item.where, Missing) for item in source.items]
+    has_file = [not isinstance(item.locator, Missing) for item in source.items]
     return {
         name: Column([cell if has else None for cell, has in zip(source.columns[name].values, has_file, strict=True)])
         for name in names

@@ -67,12 +67,12 @@ class Index:
         yield "origins", self._packed.origins
         yield "contents", contents[self._positions]
         yield from Ragged.of_texts(item.path for item in self._items()).columns("paths").items()
-        for number, own in enumerate(self.fields):
-            kind, settled = KINDS[own.kind], self._settled.pop(number, None) or self._settle(number)
+        for number, label_field in enumerate(self.fields):
+            kind, settled = KINDS[label_field.kind], self._settled.pop(number, None) or self._settle(number)
             if kind.has_record:
-                yield kind.records_column(number), self._records(own.name)
+                yield kind.records_column(number), self._records(label_field.name)
             if kind.facts_dtype:
-                facts = self._packed.facts[own.name]
+                facts = self._packed.facts[label_field.name]
                 rows = np.array(list(map(tuple, chain(*facts))), kind.facts_dtype)
                 bounds = np.cumsum([0, *map(len, facts)], dtype="<i8")
                 yield from Ragged(bounds, rows).columns(kind.facts_column(number)).items()
@@ -91,7 +91,10 @@ class Index:
         return map(self._listing.items.__getitem__, self._positions)
 
     def _facts(self, name: str) -> list[Any]:
-        facts = [*self._reused.facts.get(name, ()), *(own for receipt in self._receipts for own in receipt.facts[name])]
+        facts = [
+            *self._reused.facts.get(name, ()),
+            *(record_facts for receipt in self._receipts for record_facts in receipt.facts[name]),
+        ]
         return [facts[i] for i in np.arange(len(facts))[self._order]]
 
     def _records(self, name: str) -> Array:

@@ -21,7 +21,7 @@ from packer.preparation.item import prepare_item, read_item
 from packer.preparation.pillow import silence_pillow
 from packer.preparation.sample import Sample
 from packer.preparation.statistics import PixelSums
-from packer.sources.source import Item, close_kept
+from packer.sources.source import Item, close_cached
 from readers.format.codecs import CODECS, make_codec
 from readers.format.index import ORIGIN, RECORD
 from readers.format.recipe import Recipe, Statistics
@@ -121,6 +121,7 @@ def estimate(options: Options, stages: Stages) -> Estimate:
             fits_memory=size_bytes < memory,
         )
         choices.append(choice)
+    will_fail = len(bad) * scale > allowed_bad(count, options.max_bad)
     return Estimate(
         items=count,
         tried=len(items),
@@ -129,7 +130,7 @@ def estimate(options: Options, stages: Stages) -> Estimate:
         free_disk_bytes=disk,
         free_memory_bytes=memory,
         choices=choices,
-        notes=listing.notes + [_WILL_FAIL] * (len(bad) * scale > allowed_bad(count, options.max_bad)),
+        notes=[*listing.notes, _WILL_FAIL] if will_fail else listing.notes,
     )
 
 
@@ -164,7 +165,7 @@ def _spread(listing: Listing, recipe: Recipe) -> list[Item]:
 def _try(
     items: list[Item], listing: Listing, recipe: Recipe, tallies: list[_Tally]
 ) -> tuple[float, list[dict[str, str]]]:
-    """The seconds that every codec shares, and the bad files."""
+    """Returns the seconds that every codec shares, and the bad files."""
     silence_pillow()
     sums, seconds, bad = PixelSums(recipe), 0.0, []
     for item in items:
@@ -183,5 +184,5 @@ def _try(
         seconds += time.perf_counter() - started
         for tally in tallies:
             tally.add(sample)
-    close_kept()
+    close_cached()
     return seconds, bad

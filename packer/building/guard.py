@@ -77,7 +77,7 @@ class Guard:
 
 
 def take_crash_markers(unfinished: Path) -> Iterator[tuple[int, int]]:
-    """The task and the position of each item that was being decoded when its worker died."""
+    """Yields the task and the position of each item that was being decoded when its worker died."""
     for path in unfinished.glob("*.marker"):
         try:
             (position,) = _POSITION.unpack(path.read_bytes())

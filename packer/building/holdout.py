@@ -135,4 +135,4 @@ def _earlier_sides(pack: Pack, matches: Matches, units: dict[int, Hashable]) -> 
     for position, unit in units.items():
         if samples[position] != NO_MATCH and ((split := splits[samples[position]]) == "val" or is_training(split)):
             sides[unit].add(split == "val")
-    return {unit: own.pop() for unit, own in sides.items() if len(own) == 1}
+    return {unit: unit_sides.pop() for unit, unit_sides in sides.items() if len(unit_sides) == 1}

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat, zip_longest
+from operator import attrgetter
 
 import numpy as np
 
@@ -34,10 +35,13 @@ class Matches:
 
 
 def match_items(pack: Pack, listing: Listing, work: Work, known: Array) -> Matches:
-    """`known` has a CONTENT for each item, which is zero unless the item has been read already."""
+    """Finds each item among the pack's samples.
+
+    `known` has a CONTENT for each item, which is zero unless the item has been read already.
+    """
     skipped, samples = pack.skipped(), pack.header.samples
     old_keys = _keys_of(pack) + [(entry["path"], entry["size_bytes"], entry["stamp"]) for entry in skipped]
-    new_keys: list[Key] = [item[:3] for item in listing.items]
+    new_keys: list[Key] = list(map(attrgetter("path", "size_bytes", "stamp"), listing.items))
     has_contents = "contents" in pack.header.index
     if has_contents:
         of_skipped = np.array([tuple(entry["content"]) for entry in skipped], CONTENT)
@@ -135,7 +139,7 @@ def _keys_of(pack: Pack) -> list[Key]:
 
 
 def _contents_from_records(pack: Pack, keys: Sequence[Key]) -> Array:
-    """For a pack without the column `contents`. Its files are known by the records that they gave."""
+    """Returns CONTENTs for a pack without that column, which identify its files by the records that they gave."""
     contents, origins = np.zeros(len(keys), CONTENT), pack.column("origins")
     of_samples = contents[: pack.header.samples]
     of_samples["image"] = pack.records["checksum"]

@@ -16,7 +16,7 @@ from packer.labels.labels import Labels
 from packer.options import Options
 from packer.preparation.item import Prepare
 from packer.sources.detect import open_source
-from packer.sources.source import Item, Missing, Source, close_kept
+from packer.sources.source import Item, Missing, Source, close_cached
 from packer.sources.splits import is_training, is_validation
 from readers.format.fields import KINDS
 from readers.format.header import Header
@@ -42,7 +42,7 @@ class Listing:
         positions: Sequence[int] = range(len(self.items))
         if self.source.sequential:
             positions = sorted(
-                positions, key=lambda i: () if isinstance(where := self.items[i].where, Missing) else where
+                positions, key=lambda i: () if isinstance(locator := self.items[i].locator, Missing) else locator
             )
         if len(self.splits) > 1:
             positions = sorted(positions, key=lambda i: self.splits[self.items[i].split])
@@ -81,18 +81,21 @@ def list_source(options: Options, stages: Stages) -> Source:
         with stages.listing() as on_listed:
             return open_source(replace(options, on_listed=on_listed))
     finally:
-        close_kept()
+        close_cached()
 
 
 def label_source(source: Source, options: Options, earlier: Header | None = None) -> Listing:
-    """With an `earlier` pack, the classes keep the ids that they have there. Labels that come late are left out."""
+    """Gives the source's items their labels, apart from those that come late.
+
+    With an `earlier` pack, the classes keep the ids that they have there.
+    """
     labels, notes = choose_labels(source, options)
     if earlier:
         labels = keep_ids(labels, earlier)
     items = source.items
-    for own in labels:
-        if KINDS[own.field.kind].has_record:
-            parts = map(BUILDERS[own.field.kind].part, own.values)
+    for field_labels in labels:
+        if KINDS[field_labels.field.kind].has_record:
+            parts = map(BUILDERS[field_labels.field.kind].part, field_labels.values)
             items = [
                 item.annotated(None, part.problem, part) if part else item
                 for item, part in zip(items, parts, strict=True)

@@ -98,7 +98,10 @@ def remove_all_but(out: Path, files: Iterable[File]) -> None:
 
 
 def move_into_place(draft: Path, path: Path) -> None:
-    """A file that has those bytes already stays as it is. It may be mapped, and Windows then refuses to replace it."""
+    """Renames the draft, unless `path` has those bytes already.
+
+    That file may be mapped, and Windows then refuses to replace it.
+    """
     filecmp.clear_cache()  # which goes by size and time
     if path.is_file() and filecmp.cmp(draft, path, shallow=False):
         draft.unlink()

@@ -82,7 +82,7 @@ def recall(header: Header, root: Path) -> Options:
 
 
 def recover_options(options: Options, pack: Pack, source: Source) -> Options:
-    """For a header without `label_options`: adds those that the pack's own labels show to have been given."""
+    """Adds the options that the pack's labels show to have been given, if its header has no `label_options`."""
     if "label_options" in pack.header.source:
         return options
     if (number := pack.header.field_of_kind("mask")) is not None and _ignores_white_alone(pack, number):
@@ -116,7 +116,7 @@ def _recover_classes(options: Options, header: Header, source: Source) -> Option
 
 
 def _options_from_fields(header: Header) -> dict[str, Any]:
-    """For a header without `label_options`: the options that give its fields."""
+    """Returns the options that give the fields of a header without `label_options`."""
     labels = tuple(LabelSpec(field.name, field.kind) for field in header.fields if field.kind != "mask")
     return {
         "labels": labels or (LabelSpec("none"),),

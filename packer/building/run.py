@@ -77,7 +77,11 @@ def assemble(listing: Listing, contents: Array, reused: ReusedSamples, options: 
     written = work.write(items, shares_stamp(listing.items)[to_read], reused.next_shard_number)
 
     if listing.source.late_columns:
-        cells = {to_read[i]: own for run, receipt in written for i, own in zip(run, receipt.cells, strict=False)}
+        cells = {
+            to_read[i]: item_cells
+            for run, receipt in written
+            for i, item_cells in zip(run, receipt.cells, strict=False)
+        }
         listing = label_source(listing.source.with_labels(list(map(cells.get, range(len(listing.items))))), options)
         if listing.preparers.keys() != work.preparers.keys():
             raise BuildError("A label with records cannot come from a dataset's __getitem__. Pass a list of samples.")
@@ -133,7 +137,7 @@ def _earlier_split(
 
 
 def _statistics_ahead(work: Work, listing: Listing, options: Options, *, all_are_read: bool) -> Statistics | None:
-    """None if the statistics can be gathered while the shards are written."""
+    """Returns the statistics, or None if they can be gathered while the shards are written."""
     if options.mean and options.std:
         return Statistics(options.mean, options.std)
     normalizes = CODECS[options.recipe.codec].is_normalized

@@ -46,7 +46,7 @@ def too_many_bad(listing: Listing, bad: Mapping[int, str], limit: MaxBad | None)
         return None
     totals = _groups(listing, range(len(items)))
     # A class that a manifest names once, in a row with no file, had no files to lose.
-    no_file = _groups(listing, (i for i in bad if isinstance(items[i].where, Missing)))
+    no_file = _groups(listing, (i for i in bad if isinstance(items[i].locator, Missing)))
     for group, lost in _groups(listing, bad).items():
         if 2 * lost > totals[group] and not totals[group] == no_file[group] == 1:
             return f"{count}, and {group} would lose {lost:,} of its {totals[group]:,}. {remedy}"

@@ -11,6 +11,8 @@ from readers.format.header import Header
 from readers.format.index import Change
 from readers.format.pack import Pack
 
+_CHANGE_NAMES = {change: change.name.lower() for change in Change} | {Change.PASSTHROUGH: "kept"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
@@ -40,7 +42,7 @@ def summarize(out: Path, pack: Pack, receipts: Sequence[Receipt], notes: list[st
         header=pack.header,
         bad=[(entry["path"], entry["reason"]) for entry in pack.skipped()],
         source_bytes=int(origins["size_bytes"].sum()),
-        changes={change.name.lower(): int(np.count_nonzero(chosen)) for change, chosen in has_change.items()},
+        changes={_CHANGE_NAMES[change]: int(np.count_nonzero(chosen)) for change, chosen in has_change.items()},
         ambiguous_orientation=list(map(pack.path, ambiguous)),
         shared_between_splits=_count_shared(pack),
         cut_share=sum(receipt.cut_share_total for receipt in receipts) / max(1, prepared),

@@ -82,7 +82,7 @@ class Receipt:
     @classmethod
     def decode(cls, data: bytes) -> "Receipt":
         found = json.loads(data)
-        rows = {name: np.array(list(map(tuple, own)), ROW) for name, own in found["rows"].items()}
+        rows = {name: np.array(list(map(tuple, listed)), ROW) for name, listed in found["rows"].items()}
         tables = {"rows": rows, "contents": np.array(list(map(tuple, found["contents"])), CONTENT)}
         return cls(**{**found, **tables, "shard": found["shard"] and File(**found["shard"]), "bad": dict(found["bad"])})
 

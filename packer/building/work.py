@@ -59,7 +59,7 @@ class Work:
     def read_labels(self, items: Sequence[Item], contents: Array) -> Source:
         """Returns the source with the labels that come with its images. It fills in each item's CONTENT too."""
         parts = [part for _, part in self._run(label_task, items, "labels read")]
-        contents[:] = np.concatenate([own for own, _ in parts])
+        contents[:] = np.concatenate([part_contents for part_contents, _ in parts])
         return self.source.with_labels([cells for _, rows in parts for cells in rows])
 
     def identify_by_records(self, items: Sequence[Item], header: Header) -> Array:
@@ -89,7 +89,7 @@ class Work:
             run = slice(runs[number].start, runs[number].stop)
             read = source.read
             if source.read_for:
-                present = [item for item in items[run] if not isinstance(item.where, Missing)]
+                present = [item for item in items[run] if not isinstance(item.locator, Missing)]
                 read = source.read_for(present, self.out.absolute() / UNFINISHED_NAME)
             return Task(
                 number=number,

@@ -39,7 +39,10 @@ class Workers:
     def run_all(
         self, function: Callable[[Task], Result], task_for: Callable[[int], Task], numbers: Collection[int]
     ) -> Iterator[tuple[int, Result]]:
-        """Each task's number and result, as they finish. An item that kills a worker twice is marked as crashing."""
+        """Yields each task's number and result, as they finish.
+
+        An item that kills a worker twice is marked as crashing.
+        """
         left, count, failed_rounds = dict.fromkeys(numbers), self.count, 0
         crashing: defaultdict[int, frozenset[int]] = defaultdict(frozenset)
         while left:
@@ -65,7 +68,10 @@ class Workers:
                     ) from error
 
     def _dies_alone(self, task: Task, position: int) -> bool:
-        """The other workers were killed along with the culprit's, so each suspect gets a trial of its own."""
+        """Whether that item kills a worker by itself.
+
+        All workers were killed along with the culprit's, so each suspect gets a trial of its own.
+        """
         try:
             list(self._run(measure_task, [replace(task, items=[task.items[position]])], 1))
         except self.deaths:

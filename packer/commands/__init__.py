@@ -1,1 +1,1 @@
-"""Each command's options and exit codes. Heavy imports wait until a command runs, so that --help is instant."""
+"""One file for each command, with its summary. They import NumPy only when they run, so that --help is quick."""

@@ -1,12 +1,18 @@
 """What all commands have in common: how they print results and failures."""
 
+import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, ClassVar
 
 import click
+
+from packer import console
+from packer.errors import AmbiguousSource, BuildError, OptionError, TooManyBad
+from readers.format.errors import PackError
 
 
 class Command(click.Command):
@@ -25,31 +31,12 @@ class Command(click.Command):
                 formatter.write_dl(rows)
 
 
-pack_argument = click.argument("pack")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-workers_option = click.option(
-    "--workers",
-    type=click.IntRange(1, 4096),
-    metavar="N",
-    help="Processes to use. Default: one for every core this process may use.",
-)
-
-
 def print_result(as_json: bool, data: dict[str, Any], lines: list[str]) -> None:
-    import json
-
-    from packer.console import say
-
-    say(*([json.dumps(data)] if as_json else lines))
+    console.say(*([json.dumps(data)] if as_json else lines))
 
 
 @contextmanager
 def failures_as_messages(as_json: bool, *, resumes: bool = False) -> Iterator[None]:
-    from packer import console
-    from packer.errors import AmbiguousSource, BuildError, OptionError, TooManyBad
-    from packer.summaries.build import bad_data, bad_lines
-    from readers.format.errors import PackError
-
     kept = "; finished work is kept" if resumes else ""
     details: dict[str, Any] = {}
     advice: list[str] = []
@@ -76,3 +63,11 @@ def failures_as_messages(as_json: bool, *, resumes: bool = False) -> Iterator[No
     console.say(f"Error: {message}", *advice, err=True)
     print_result(as_json, {"ok": False, "error": message, **details}, [])
     sys.exit(1)
+
+
+def bad_data(bad: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
+    return [{"path": path, "reason": reason} for path, reason in bad]
+
+
+def bad_lines(bad: Sequence[tuple[str, str]], listing: Path) -> list[str]:
+    return console.shortened([f"{path}: {reason}" for path, reason in bad], f"all are in {listing}")

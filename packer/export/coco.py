@@ -41,11 +41,11 @@ def _extras(pack: Pack, sample: int, count: int) -> list[dict[str, Any]]:
     extras: list[dict[str, Any]] = [{} for _ in range(count)]
     if (number := pack.header.field_of_kind("instances")) is not None:
         instances = BUILDERS["instances"].content(pack, number, sample)
-        for own, mask in zip(extras, map(instances.mask, range(count)), strict=True):
-            own.update(segmentation=encode_rle(mask), area=int(mask.sum()))
+        for extra, mask in zip(extras, map(instances.mask, range(count)), strict=True):
+            extra.update(segmentation=encode_rle(mask), area=int(mask.sum()))
     if (number := pack.header.field_of_kind("keypoints")) is not None:
-        for own, rows in zip(extras, BUILDERS["keypoints"].content(pack, number, sample), strict=True):
-            own.update(keypoints=rows.ravel().tolist(), num_keypoints=int((rows[:, 2] > 0).sum()))
+        for extra, rows in zip(extras, BUILDERS["keypoints"].content(pack, number, sample), strict=True):
+            extra.update(keypoints=rows.ravel().tolist(), num_keypoints=int((rows[:, 2] > 0).sum()))
     return extras
 
 

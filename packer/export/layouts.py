@@ -72,7 +72,7 @@ def _folders(pack: Pack, suffix: str) -> Layout | None:
         return None
     found = columns["label"].values if columns else [None] * len(items)
     same = len(items) == len(images) and all(
-        (item.split, label) == (splits[item.where], labels[item.where])
+        (item.split, label) == (splits[item.locator], labels[item.locator])
         for item, label in zip(items, found, strict=True)
     )
     if not same or (columns["label"].classes if columns else ()) != header.classes:

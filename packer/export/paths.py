@@ -10,7 +10,7 @@ _NAME_BYTES = 200
 
 
 def safe_name(name: str) -> str:
-    """One part of a path. It is never hidden, and never leads elsewhere."""
+    """Returns the name as one part of a path, which is never hidden and never leads elsewhere."""
     name = _FORBIDDEN.sub("_", name).encode()[:_NAME_BYTES].decode(errors="ignore").strip().rstrip(". ")
     return f"_{name}" if not name or is_litter(name.lower()) or _DEVICES.match(name) else name
 

@@ -47,8 +47,8 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
         texts |= builder.export_texts(pack, number)
     folders = layout.folders | set(map(posixpath.dirname, [*layout.images, *texts]))
     firsts = (builder.export_file(pack, number, 0, "") for number, builder in enumerate(builders))
-    beside = [first[0].partition("/")[0] for first in firsts if first]
-    folders |= {f"{folder}/{inner}" for folder in beside for inner in set(map(posixpath.dirname, layout.images))}
+    field_folders = [first[0].partition("/")[0] for first in firsts if first]
+    folders |= {f"{folder}/{inner}" for folder in field_folders for inner in set(map(posixpath.dirname, layout.images))}
     try:
         for folder in folders:
             (directory / folder).mkdir(parents=True, exist_ok=True)
@@ -57,10 +57,10 @@ def export(pack: Pack, directory: Path, progress: Progress) -> Exported:
             with (directory / path).open("x", encoding="utf-8") as file:
                 file.writelines(lines)
     except BaseException:  # half an export would build as if it were whole
-        for name in {path.partition("/")[0] for path in (*layout.images, *texts, *folders, *beside)} - {""}:
+        for name in {path.partition("/")[0] for path in (*layout.images, *texts, *folders, *field_folders)} - {""}:
             shutil.rmtree(directory / name) if (directory / name).is_dir() else (directory / name).unlink(True)
         raise
-    name = layout.name + "".join(f", with {folder}/" for folder in beside)
+    name = layout.name + "".join(f", with {folder}/" for folder in field_folders)
     return Exported(
         directory=str(directory),
         samples=pack.header.samples,

@@ -59,11 +59,11 @@ class BoxesBuilder(Builder):
         if labels.from_records:
             extents = zip(objects, packed.facts["instances"], strict=True)
             objects = [
-                own._replace(boxes=[Box._make((*row, field.classes[1], False, False)) for row in rows])
-                for own, rows in extents
+                image_objects._replace(boxes=[Box._make((*row, field.classes[1], False, False)) for row in rows])
+                for image_objects, rows in extents
             ]
         ids = {name: i for i, name in enumerate(field.classes)}
-        rows = [box for own in objects for box in own.boxes]
+        rows = [box for image_objects in objects for box in image_objects.boxes]
         placement = _placement(objects, packed)
         units, sides, scale, shift, canvas = (np.tile(values, 2) for values in placement[2:])
         stated = np.array([box[:4] for box in rows]).reshape(-1, 4) * units
@@ -82,8 +82,14 @@ class BoxesBuilder(Builder):
             f"cut off by --fit {packed.recipe.fit}": real & ~kept,
         }
         counted = counts_text({what: int(chosen.sum()) for what, chosen in counts.items()}) or "none"
-        note = f"Boxes: {counted}. Images with no objects: {sum(not len(own) for own in by_sample):,}."
-        return Settled(field, [(own, entry.image_id) for own, entry in zip(by_sample, objects, strict=True)], [note])
+        note = (
+            f"Boxes: {counted}. Images with no objects: {sum(not len(image_objects) for image_objects in by_sample):,}."
+        )
+        return Settled(
+            field,
+            [(image_objects, entry.image_id) for image_objects, entry in zip(by_sample, objects, strict=True)],
+            [note],
+        )
 
     def is_missing(self, value: Any) -> bool:
         return not len(value)
@@ -119,10 +125,10 @@ class BoxesBuilder(Builder):
 
 
 def _placement(objects: Sequence[Objects], packed: Packed) -> Placement:
-    owners = np.repeat(np.arange(len(objects)), [len(own.boxes) for own in objects])
+    owners = np.repeat(np.arange(len(objects)), [len(image_objects.boxes) for image_objects in objects])
     size, fit = packed.recipe.size, packed.recipe.fit
     geometries = [plan_geometry(shape, size, fit) for shape in packed.origins[["height", "width"]].tolist()]
     table = np.array([(g.source[::-1], *g.scale_and_shift(), g.canvas[::-1]) for g in geometries]).reshape(-1, 4, 2)
     sides, scale, shift, canvas = table[owners].transpose(1, 0, 2)
-    units = np.where(np.array([own.relative for own in objects], bool)[owners, None], sides, 1)
+    units = np.where(np.array([image_objects.relative for image_objects in objects], bool)[owners, None], sides, 1)
     return Placement(owners, np.ones(len(owners), bool), units, sides, scale, shift, canvas)

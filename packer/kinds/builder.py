@@ -70,7 +70,7 @@ class Builder:
         return replace(labels, field=replace(labels.field, name=earlier.name))
 
     def part(self, value: Any) -> Part | None:
-        """For a kind with records: returns what one item's record is made from. An item without a file has None."""
+        """Returns what one item's record is made from, if this kind has records. An item without a file has None."""
         return value
 
     def prepare(self, field: Field, content: Any, geometry: Geometry, recipe: Recipe) -> Prepared:
@@ -78,7 +78,10 @@ class Builder:
         raise NotImplementedError
 
     def settle(self, labels: Labels, packed: Packed) -> Settled:
-        """`labels` has the values of the `packed` samples. Raises BuildError if they make no sense together."""
+        """Completes the field from the values of the `packed` samples.
+
+        Raises BuildError if they make no sense together.
+        """
         return Settled(labels.field, labels.values)
 
     def is_missing(self, value: Any) -> bool:
@@ -95,7 +98,7 @@ class Builder:
         return [value.tolist() if isinstance(value, np.ndarray) else value for value in pack.labels(number, samples)]
 
     def class_uses(self, pack: Pack, number: int) -> tuple[Array, Array]:
-        """For a kind with classes: returns each use's sample, ascending, and its class id."""
+        """Returns the sample, ascending, and the class id of each use of a class, if this kind has classes."""
         ids = pack.ragged(f"field{number}")
         return np.repeat(np.arange(pack.header.samples), np.diff(ids.bounds)), ids.data
 
@@ -109,7 +112,7 @@ class Builder:
         return pack.load(number, sample)
 
     def export_file(self, pack: Pack, number: int, sample: int, stem: str) -> tuple[str, bytes] | None:
-        """For a kind that is exported as a file for each image: returns its path and its bytes."""
+        """Returns the path and the bytes of a sample's file, if this kind is exported as a file for each image."""
         return None
 
     def export_texts(self, pack: Pack, number: int) -> dict[str, list[str]]:

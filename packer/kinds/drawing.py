@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from readers.format.index import Array
+from readers.format.pillow import as_pillow
 
 _OPACITY = 0.55
 _GOLDEN_TURN = 0.381966
@@ -25,11 +26,6 @@ def painted(image: Image.Image, ids: Array, colour_of: Callable[[int], tuple[int
     colours = [(*colour, 255 * _OPACITY) if (colour := colour_of(i)) else (0, 0, 0, 0) for i in present.tolist()]
     paint = Image.fromarray(np.array(colours, "u1")[places.reshape(image.height, image.width)])
     return Image.alpha_composite(image.convert("RGBA"), paint).convert("RGB")
-
-
-def as_pillow(pixels: Array) -> Image.Image:
-    """Takes [H, W, C]."""
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def png_of(pixels: Array) -> bytes:

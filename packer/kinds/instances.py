@@ -33,7 +33,7 @@ class InstancesBuilder(Builder):
     def settle(self, labels: Labels, packed: Packed) -> Settled:
         placement = packed.shared["boxes"]
         positions = np.arange(len(placement.owners)) - placement.owners.searchsorted(placement.owners)
-        return Settled(labels.field, [own.tolist() for own in placement.by_sample(positions, len(labels.values))])
+        return Settled(labels.field, [kept.tolist() for kept in placement.by_sample(positions, len(labels.values))])
 
     def as_column(self, pack: Pack, number: int, part_of: Callable[[int], Part]) -> Column:
         return Column(list(map(part_of, range(pack.header.samples))), "instances")

@@ -37,7 +37,9 @@ class KeypointsBuilder(Builder):
 
     def settle(self, labels: Labels, packed: Packed) -> Settled:
         placement, count = packed.shared["boxes"], len(labels.field.details["names"])
-        rows = np.concatenate([np.empty((0, count, 3)), *(np.reshape(own, (-1, count, 3)) for own in labels.values)])
+        rows = np.concatenate(
+            [np.empty((0, count, 3)), *(np.reshape(image_points, (-1, count, 3)) for image_points in labels.values)]
+        )
         in_source, is_labelled = rows[..., :2] * placement.units[:, None], rows[..., 2] > 0
         rows[..., :2] = in_source * placement.scale[:, None] + placement.shift[:, None]
         is_inside = are_inside(in_source, placement.sides[:, None]) & are_inside(

@@ -12,7 +12,7 @@ from PIL import Image
 
 from packer.errors import BadFile, BuildError
 from packer.kinds.builder import Builder, Choice, Packed, Settled
-from packer.kinds.drawing import as_pillow, png_of
+from packer.kinds.drawing import png_of
 from packer.labels.labels import Labels
 from packer.preparation.item import read_part
 from packer.preparation.pair import pair_geometry, prepare_pair, read_values
@@ -23,6 +23,7 @@ from readers.format.fields import Field
 from readers.format.geometry import Geometry
 from readers.format.header import Header
 from readers.format.pack import Pack
+from readers.format.pillow import as_pillow
 from readers.format.recipe import Recipe
 
 _FILES_TO_TRY = 20
@@ -90,7 +91,7 @@ class PairBuilder(Builder):
 
 
 def _folder(number: int) -> str:
-    """A field's name might be that of a class, or no name for a folder at all."""
+    """Returns a folder name for the field. Its own name might be that of a class, or unfit for a folder."""
     return f"pairs{number}"
 
 

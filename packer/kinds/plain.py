@@ -64,7 +64,7 @@ class MultiLabelBuilder(Builder):
         return replace(labels, field=field, values=labels.values if is_same else self._renumbered(labels.values, ids))
 
     def _renumbered(self, values: Iterable[Any], ids: list[int]) -> list[Any]:
-        return [sorted(ids[i] for i in own) for own in values]
+        return [sorted(ids[i] for i in sample_ids) for sample_ids in values]
 
     def is_missing(self, value: Any) -> bool:
         return not len(value)

@@ -44,16 +44,19 @@ def find_classes(names: Collection[str], classes: Sequence[str], *, are_distinct
 
 
 def box_field(name: str, column: Column, fixed: ClassList | None) -> tuple[Field, list[Any]]:
-    """Also returns each image's objects, with the field's names. Class 0 is the background, as in torchvision."""
-    own = dict(zip(column.classes or (), column.category_ids, strict=True))
-    classes = tuple(c for c in (fixed.names if fixed else own) if c != BACKGROUND)
-    ids = find_classes(own, classes, are_distinct=True)
+    """Returns the field, and each image's objects with its class names.
+
+    Class 0 is the background, as in torchvision.
+    """
+    source_ids = dict(zip(column.classes or (), column.category_ids, strict=True))
+    classes = tuple(c for c in (fixed.names if fixed else source_ids) if c != BACKGROUND)
+    ids = find_classes(source_ids, classes, are_distinct=True)
     used = {box.name for objects in column.values for box in objects.boxes}
-    if unknown := [c for c in own if c in used and c not in ids]:
+    if unknown := [c for c in source_ids if c in used and c not in ids]:
         raise BuildError(
             f"{fixed.option if fixed else 'The source'} has no class {', '.join(map(repr, unknown[:10]))}."
         )
-    category_ids = {i: own[c] for c, i in ids.items()}
+    category_ids = {i: source_ids[c] for c, i in ids.items()}
     field = Field(name, "boxes", (BACKGROUND, *classes), (None, *map(category_ids.get, range(len(classes)))))
     if all(classes[ids[c]] == c for c in used):
         return field, list(column.values)
@@ -66,7 +69,7 @@ def box_field(name: str, column: Column, fixed: ClassList | None) -> tuple[Field
 def class_field(
     name: str, kind: str, column: Column, fixed: ClassList | None, numeric: bool
 ) -> tuple[Field, list[Any]]:
-    """Also returns each item's class id, or its list of them."""
+    """Returns the field, and each item's class id or list of them."""
     if kind == "class":
         single: Sequence[Any] = column.values if column.classes else cells.names(column.values)
         used = set(single) - {None}

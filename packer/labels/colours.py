@@ -17,7 +17,7 @@ _COLUMNS = {
 
 
 def read_colours(path: Path) -> dict[int, str]:
-    """Each colour, as 0xRRGGBB, and its class's name. Raises ValueError with what is wrong."""
+    """Returns each colour, as 0xRRGGBB, and its class's name. Raises ValueError with what is wrong."""
     table: dict[int, str] = {}
     places: list[int] = []
     for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
@@ -56,7 +56,7 @@ def _header(cells: list[str]) -> list[int]:
 
 
 def _sorted(cells: list[str]) -> tuple[list[int], list[str]]:
-    """The numbers, and the words. One cell may hold a whole colour, as "64 128 64" and "#408040" do."""
+    """Returns a row's numbers, and its words. One cell may hold a whole colour, as "64 128 64" and "#408040" do."""
     cells = [part for cell in cells if cell for part in (cell.split() if re.fullmatch(r"[\d ]+", cell) else [cell])]
     levels = [int(float(cell)) for cell in cells if _LEVEL.fullmatch(cell)]
     levels += [level for cell in cells if _HEX.fullmatch(cell) for level in bytes.fromhex(cell[1:])]

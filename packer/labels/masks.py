@@ -36,13 +36,13 @@ def settle_masks(
     notes = []
     if binary:
         notes.append(f"The masks hold only 0 and {_WHITE}, so they are binary, and {_WHITE} becomes 1.")
-        class_ids = [[value & 1 for value in own] for own in values]
+        class_ids = [[value & 1 for value in mask_values] for mask_values in values]
     else:
-        if ignoring := sum(ignore_index in own for own in values):
+        if ignoring := sum(ignore_index in mask_values for mask_values in values):
             notes.append(
                 f"Masks that hold {ignore_index}, which is ignored: {ignoring:,}. If it is a class, set --ignore-index."
             )
-        class_ids = [[value for value in own if value != ignore_index] for own in values]
+        class_ids = [[value for value in mask_values if value != ignore_index] for mask_values in values]
     known = labels.field.classes
     count = max(2 if binary else 1, 1 + max(set().union(*class_ids), default=0))
     if labels.named_by and count > len(known) > 1:
@@ -53,7 +53,7 @@ def settle_masks(
 
 def _check_edges_are_hard(values: Sequence[list[int]], path: Callable[[int], str]) -> None:
     """One resized black-and-white mask may have few grey levels. Together they have most, and white is in each."""
-    with_grey = [i for i, own in enumerate(values) if set(own) - {0, _WHITE}]
+    with_grey = [i for i, mask_values in enumerate(values) if set(mask_values) - {0, _WHITE}]
     levels = set().union(*values)
     reaches_white = max(levels, default=0) == _WHITE and any(_NEARLY_WHITE <= level < _WHITE for level in levels)
     with_both_ends = sum(values[i][0] == 0 and values[i][-1] == _WHITE for i in with_grey)
@@ -67,8 +67,8 @@ def _check_edges_are_hard(values: Sequence[list[int]], path: Callable[[int], str
 
 def _are_binary(labels: MaskLabels, values: Sequence[list[int]], path: Callable[[int], str]) -> bool:
     """Whether 255 stands for class 1. The field's `binary` is what it meant in an earlier pack, or None."""
-    with_ids = [i for i, own in enumerate(values) if set(own) - {0, _WHITE}]
-    black_and_white = [i for i, own in enumerate(values) if own in ([_WHITE], [0, _WHITE])]
+    with_ids = [i for i, mask_values in enumerate(values) if set(mask_values) - {0, _WHITE}]
+    black_and_white = [i for i, mask_values in enumerate(values) if mask_values in ([_WHITE], [0, _WHITE])]
     was_binary = labels.field.binary
     if was_binary and with_ids and (black_and_white or any(values[i][-1] > 1 for i in with_ids)):
         value = min(set(values[with_ids[0]]) - {0, _WHITE})

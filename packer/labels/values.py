@@ -30,7 +30,7 @@ def is_missing(value: Any) -> bool:
 
 
 def as_integer(text: str) -> int | None:
-    """pandas writes 3 as 3.0 once a column has a gap."""
+    """Reads a cell as an integer, also if it is written as 3.0, as pandas does once a column has a gap."""
     return int(re.split("[.,]", text)[0]) if _INTEGER.fullmatch(text := _plain(text)) else None
 
 
@@ -83,7 +83,10 @@ def name_lists(values: Sequence[Any]) -> list[list[str]]:
 
 
 def numbers(values: Sequence[Any]) -> list[float]:
-    """The column as a whole tells whether a comma is its decimal mark. 1,234 alone does not, and is refused."""
+    """Reads a column's cells as numbers.
+
+    The column as a whole tells whether a comma is its decimal mark. 1,234 alone does not, and is refused.
+    """
     # JSON and Parquet have real numbers, which say nothing of how the text cells beside them are written.
     cells = ["nan" if is_missing(value) or type(value) in _NUMBER_TYPES else _plain(str(value)) for value in values]
     marks = {re.findall("[.,]", cell)[-1] for cell in cells if re.search("[.,]", cell) and not _is_grouped(cell)}
@@ -134,7 +137,7 @@ def _plain(text: str) -> str:
 
 
 def _entries(value: Any, separator: str | None) -> list[str]:
-    """Also of a list as JSON, Python or numpy prints it."""
+    """Splits a cell into its entries, also if it is a list as JSON, Python or NumPy prints it."""
     text = "" if is_missing(value) else str(value).strip()
     if not (text.startswith("[") and text.endswith("]")):
         return text.split(separator)

@@ -9,6 +9,7 @@ from PIL import Image
 from packer.errors import BadFile
 from packer.preparation.colour import rescale
 from readers.format.index import Array
+from readers.format.pillow import as_pillow
 from readers.format.recipe import Recipe
 
 NPY_SIGNATURE = b"\x93NUMPY"
@@ -49,4 +50,4 @@ def as_image(pixels: Array, recipe: Recipe) -> tuple[Image.Image, Recipe]:
         white = 1 if pixels.dtype.kind == "f" else 65535 if is_16_bits else 255
         dtype = np.uint16 if channels == 1 and recipe.mode == "gray16" else np.uint8
         pixels, recipe = rescale(pixels, white, recipe.range, dtype), replace(recipe, range=None)
-    return Image.fromarray(pixels[..., 0] if channels == 1 else pixels), recipe
+    return as_pillow(pixels), recipe

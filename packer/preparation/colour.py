@@ -18,7 +18,7 @@ _GREY_MODES = ("1", "L", "LA")
 
 
 def to_rgb(image: Image.Image, recipe: Recipe) -> tuple[Image.Image, bytes | None, bool, bool]:
-    """The RGB image, the profile still to apply, and whether it was converted and flattened."""
+    """Returns the RGB image, the profile still to apply, and whether it was converted and flattened."""
     profile = image.info.get("icc_profile")
     profile = profile if isinstance(profile, bytes) and not recipe.ignore_icc else None
     converted = False
@@ -41,7 +41,7 @@ def to_rgb(image: Image.Image, recipe: Recipe) -> tuple[Image.Image, bytes | Non
 
 
 def apply_profile(pixels: Array, profile: bytes | None) -> tuple[Array, bool]:
-    """uint8 [H, W, 3] in sRGB, and whether that changed them. A profile that does not fit them is ignored."""
+    """Returns uint8 [H, W, 3] in sRGB, and whether that changed them. A profile that does not fit them is ignored."""
     if profile is None:
         return pixels, False
     if profile[16:20] == b"GRAY" and (pixels == pixels[..., :1]).all():
@@ -53,7 +53,7 @@ def apply_profile(pixels: Array, profile: bytes | None) -> tuple[Array, bool]:
 
 @lru_cache(maxsize=64)
 def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
-    """None if the profile is broken, is for another mode, or is one of the many spellings of sRGB."""
+    """Returns the transform to sRGB, or None if the profile is broken, is for another mode, or is sRGB already."""
     from PIL import ImageCms, features
 
     if not features.check("littlecms2"):
@@ -71,7 +71,10 @@ def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
 
 
 def to_gray16(image: Image.Image, recipe: Recipe) -> Array:
-    """uint16 [H, W, 1] from a 16-bit or float greyscale image. Without --range, 16-bit values stay as they are."""
+    """Returns uint16 [H, W, 1] from a 16-bit or float greyscale image.
+
+    Without --range, 16-bit values stay as they are.
+    """
     values = np.asarray(image)
     pixels = rescale(values, 1 if image.mode == "F" else 65535, recipe.range, np.uint16)[..., None]
     if (clear := image.info.get("transparency")) is not None:
@@ -80,7 +83,7 @@ def to_gray16(image: Image.Image, recipe: Recipe) -> Array:
 
 
 def to_mode(pixels: Array, mode: str) -> Array:
-    """uint8 RGB to the recipe's mode."""
+    """Converts uint8 RGB pixels to the recipe's mode."""
     if mode == "rgb" or pixels.shape[2] == 1:
         return pixels
     grey = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]

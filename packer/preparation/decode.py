@@ -68,7 +68,7 @@ def _from_pixels(pixels: Array | Image.Image, recipe: Recipe) -> Decoded:
 
 
 def _decode_jpeg(data: bytes, recipe: Recipe, reserve: Reserve) -> Decoded | None:
-    """None for what is better left to Pillow: CMYK, and files with harmless flaws."""
+    """Decodes with libjpeg-turbo. Returns None for what is better left to Pillow: CMYK, and harmless flaws."""
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
     except (ValueError, KeyError):

@@ -18,7 +18,7 @@ _MOST_OVERHANG = 10
 
 
 def prepare_instances(content: Any, geometry: Geometry, recipe: Recipe) -> tuple[Instances, list[Any]]:
-    """Also returns the instances' extents in the source, if they came without boxes. Raises BadFile."""
+    """Returns the record, with the instances' extents in the source if they came without boxes. Raises BadFile."""
     if isinstance(content, Instances):
         return content._replace(regions=_on_canvas(nearest(content.regions, geometry), geometry)), []
     if not isinstance(content, Segmentations):
@@ -55,7 +55,7 @@ def _masks(segmentations: Segmentations, geometry: Geometry) -> Iterator[Array]:
 
 def _decoded(coco: Any, rle: Rle, geometry: Geometry) -> Array:
     if rle[:2] != geometry.source:
-        raise ValueError("an RLE mask is {}x{}, but the upright image is {}x{}".format(*rle[:2], *geometry.source))
+        raise ValueError("an RLE mask is {}x{}, but the image is {}x{}".format(*rle[:2], *geometry.source))
     encoded = {"size": list(geometry.source), "counts": rle.counts}
     if not isinstance(rle.counts, str):
         if min(rle.counts, default=-1) < 0 or sum(rle.counts) != rle.height * rle.width:

@@ -53,9 +53,9 @@ def _checksum_of_pixels(pixels: np.ndarray | Image.Image) -> int:
 
 def read_item(read: Read, item: Item) -> ItemFiles:
     """`read` is the source's. Raises BadFile if the item has no content."""
-    if isinstance(item.where, Missing):
-        raise BadFile(item.where)
-    found, annotation = read(item.path, item.size_bytes, item.where), item.annotation
+    if isinstance(item.locator, Missing):
+        raise BadFile(item.locator)
+    found, annotation = read(item.path, item.size_bytes, item.locator), item.annotation
     parts = tuple(map(read_part, annotation.parts)) if annotation else ()
     if isinstance(found, Labelled):
         return ItemFiles(found.content, parts, annotation, found.cells)

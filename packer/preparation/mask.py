@@ -35,7 +35,7 @@ def prepare_mask(data: bytes | Array, geometry: Geometry, recipe: Recipe) -> Mas
     # An optimizer may store black and white as a palette in either order.
     if image.mode == "1" or set(_palette(image).values()) in ({0xFFFFFF}, {0, 0xFFFFFF}):
         image = image.convert("L")
-    elif image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16", "I;16B", "P" * (not by_colour)):
+    elif image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16", "I;16B", "P") or (image.mode == "P" and by_colour):
         image = image.convert("RGBA")
     pixels = nearest(np.asarray(image), geometry)
     ids = _ids(pixels, recipe)
@@ -108,7 +108,7 @@ def check_shape(what: str, shape: tuple[int, int], geometry: Geometry) -> None:
         turned = ""
         if shape[::-1] == geometry.source:
             turned = ", so it was made for the image on its side; see --ignore-exif"
-        raise BadFile("its {} {}x{}, but the upright image is {}x{}{}".format(what, *shape, *geometry.source, turned))
+        raise BadFile("its {} {}x{}, but the image is {}x{}{}".format(what, *shape, *geometry.source, turned))
 
 
 @lru_cache(maxsize=64)

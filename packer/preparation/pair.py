@@ -28,17 +28,17 @@ def prepare_pair(content: bytes | Array, details: Mapping[str, Any], geometry: G
             f"it has {values.shape[2]} channels of {values.dtype}, but the others have {details['channels']} of "
             f"{details['dtype']}"
         )
-    own = _fitted(geometry, values.shape[:2])
-    canvas = np.zeros((*own.canvas, values.shape[2]), values.dtype)
-    canvas[own.window] = nearest(values, own)
+    fitted = _fitted(geometry, values.shape[:2])
+    canvas = np.zeros((*fitted.canvas, values.shape[2]), values.dtype)
+    canvas[fitted.window] = nearest(values, fitted)
     return canvas
 
 
 def _picture(content: bytes | Array, geometry: Geometry, recipe: Recipe) -> Array:
     decoded = decode(content, recipe, lambda pixels: None)
-    own = _fitted(geometry, decoded.geometry.source)
-    _check_whole_factor(geometry, own)
-    return finish_sample(decoded._replace(geometry=own), recipe).pixels()
+    fitted = _fitted(geometry, decoded.geometry.source)
+    _check_whole_factor(geometry, fitted)
+    return finish_sample(decoded._replace(geometry=fitted), recipe).pixels()
 
 
 def read_values(content: bytes | Array, recipe: Recipe) -> Array:

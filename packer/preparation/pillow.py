@@ -36,7 +36,7 @@ _raising_limits = threading.Lock()
 
 
 def silence_pillow() -> None:
-    """For processes that only build. A file that Pillow warns about is either packed or reported as bad."""
+    """Turns off Pillow's warnings in a process that only builds. Such a file is either packed or reported as bad."""
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("PIL").setLevel(logging.CRITICAL)
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from readers.format.geometry import Box
 from readers.format.index import Array
+from readers.format.pillow import as_pillow
 from readers.format.recipe import FILTERS
 
 try:
@@ -30,11 +31,11 @@ class Resampler(threading.local):
             self._box: Box | None = None
 
     def __call__(self, pixels: Array, box: Box, height: int, width: int) -> Array:
-        """The part `box` of uint8 or uint16 [H, W, C] `pixels` at a new size, read-only."""
+        """Returns the part `box` of uint8 or uint16 [H, W, C] `pixels` at a new size, read-only."""
         channels = pixels.shape[2]
         if not simd:
-            image = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
-            return np.asarray(image.resize((width, height), self._filter, box)).reshape(height, width, channels)
+            image = as_pillow(pixels).resize((width, height), self._filter, box)
+            return np.asarray(image).reshape(height, width, channels)
         kind = (
             simd.PixelType.U8x3 if channels == 3 else simd.PixelType.U8 if pixels.itemsize == 1 else simd.PixelType.U16
         )
@@ -50,7 +51,7 @@ class Resampler(threading.local):
         return np.ndarray((height, width, channels), pixels.dtype, self._resized.get_buffer())
 
     def _within_reach(self, pixels: Array, box: Box, height: int, width: int) -> tuple[Array, Box]:
-        """The library copies its input, so leave out what the filter never reads."""
+        """Leaves out the pixels that the filter never reads, since the library copies its input."""
         left, top, right, bottom = box
         reach = self._radius * max(1, (right - left) / width, (bottom - top) / height) + 2
         x, y = max(0, int(left - reach)), max(0, int(top - reach))

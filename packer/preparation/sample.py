@@ -37,7 +37,7 @@ class Sample(NamedTuple):
     prepared: tuple[Prepared, ...] = ()  # for each field with records
 
     def pixels(self) -> Array:
-        """`content` on its canvas. Padding is black."""
+        """Returns `content` on its canvas. Padding is black."""
         if self.geometry.canvas == self.geometry.content:
             return self.content
         canvas = np.zeros((*self.geometry.canvas, self.content.shape[2]), self.content.dtype)
@@ -62,15 +62,18 @@ def finish_sample(decoded: Decoded, recipe: Recipe, data: Content | None = None)
     content = _turn(decoded.pixels if untouched else _resize(decoded, recipe), decoded.orientation)
     content, converted = apply_profile(content, None if recipe.ignore_icc else decoded.profile)
     content = to_mode(content, recipe.mode)
-    changes = (
-        Change.TURNED * (decoded.orientation != 1)
-        | Change.CONVERTED * (converted or decoded.converted)
-        | Change.FLATTENED * decoded.flattened
-        | Change.ENLARGED * (geometry.shrink < 0.999)
-    )
+    changes = 0
+    if decoded.orientation != 1:
+        changes |= Change.TURNED
+    if converted or decoded.converted:
+        changes |= Change.CONVERTED
+    if decoded.flattened:
+        changes |= Change.FLATTENED
+    if geometry.shrink < 0.999:
+        changes |= Change.ENLARGED
     needs_no_work = untouched and not changes and geometry.canvas == geometry.source
     if needs_no_work and decoded.plain_jpeg and codec.takes_jpeg_files and isinstance(data, bytes):
-        return Sample(content, geometry, Change.KEPT, strip_metadata(data))
+        return Sample(content, geometry, Change.PASSTHROUGH, strip_metadata(data))
     return Sample(content, geometry, changes, None, decoded.orientation)
 
 

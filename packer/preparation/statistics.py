@@ -50,7 +50,7 @@ class PixelSums:
 
 
 def statistics_of(parts: Iterable[Sums], full_scale: int) -> Statistics | None:
-    """None if no pixel was added."""
+    """Returns the statistics of all parts together, or None if no pixel was added."""
     means, stds = [], []
     for channel in zip(*parts, strict=True):
         count, total, squares = map(sum, zip(*channel, strict=True))

@@ -8,14 +8,14 @@ import jinja2
 import numpy as np
 
 from packer.audit.findings import audit
+from packer.commands.audit import examples, sample_text, sections
+from packer.commands.info import by_split, info_rows, unit_of
 from packer.console import Progress, counted, printable, size_text
 from packer.errors import BuildError
 from packer.info import describe
 from packer.kinds import BUILDERS, label_values
 from packer.kinds.drawing import class_colour
 from packer.report.pictures import Thumbnails, gallery
-from packer.summaries.audit import examples, sample_text, sections
-from packer.summaries.info import by_split, info_rows, unit_of
 from readers.format.fields import KINDS
 from readers.format.pack import Pack
 
@@ -38,10 +38,8 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
     facts, findings = describe(pack), audit([pack], exact=exact, workers=workers, progress=progress)
     is_spatial = pack.header.is_spatial
     rows, found = gallery(pack), sections(findings)
-    thumbnails, is_crowded = (
-        Thumbnails(pack),
-        sum(len(samples) for _, samples in rows) > _FEW_PICTURES // (1 + 2 * is_spatial),
-    )
+    thumbnails, few = Thumbnails(pack), _FEW_PICTURES // 3 if is_spatial else _FEW_PICTURES
+    is_crowded = sum(len(samples) for _, samples in rows) > few
     groups = [group for section in found for group in section.groups[:_GROUPS_SHOWN]]
     thumbnails.add([sample for group in groups for sample in examples(group)], _LARGE_SIDE)
     side = _SMALL_SIDE if is_crowded else _OVERLAID_SIDE if is_spatial else _LARGE_SIDE
@@ -85,20 +83,20 @@ def write_report(pack: Pack, output: Path, *, exact: bool, workers: int | None, 
 
 
 def _shareable(path: str) -> str:
-    """A report gets passed around, so a path that leads out of the source shows only its file's name."""
+    """Cuts a path that leads out of the source down to its file's name, since a report gets passed around."""
     if PureWindowsPath(path).anchor or path.startswith("../"):
         return f".../{PureWindowsPath(path).name}"
     return path
 
 
 def _caption(pack: Pack, sample: int) -> str:
-    """The labels that a picture's row does not already give."""
+    """Returns the labels that a picture's row does not already give."""
     plain = [n for n, field in enumerate(pack.header.fields) if BUILDERS[field.kind].is_caption]
     return ", ".join(str(label_values(pack, n, [sample])[0])[:_TEXT_CHARACTERS] for n in plain)
 
 
 def _balance(field: dict[str, Any]) -> dict[str, Any]:
-    """The largest classes and, if there are too many to show, the smallest."""
+    """Returns the largest classes and, if there are too many to show, the smallest."""
 
     def colour(class_id: int) -> str:
         is_drawn = class_id and KINDS[field["kind"]].is_spatial
@@ -107,7 +105,8 @@ def _balance(field: dict[str, Any]) -> dict[str, Any]:
         )
 
     counts = field["counts"]
-    order = sorted(range(field["kind"] == "boxes", len(counts)), key=lambda i: -counts[i])
+    first_id = 1 if field["kind"] == "boxes" else 0  # no box is of the background
+    order = sorted(range(first_id, len(counts)), key=lambda i: -counts[i])
     ends = [order] if len(order) <= _BARS else [order[: _BARS // 4], order[-_BARS // 4 :]]
     return {
         "name": field["name"],

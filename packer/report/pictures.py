@@ -6,9 +6,9 @@ import io
 import numpy as np
 
 from packer.kinds import BUILDERS, class_uses
-from packer.kinds.drawing import as_pillow
 from packer.stored import read_preview
 from readers.format.pack import Pack
+from readers.format.pillow import as_pillow
 
 # With more classes, each gets fewer and smaller pictures, so that the page stays small.
 _PICTURES, _MOST_PER_CLASS, _MOST_CLASSES, _WITHOUT_CLASSES = 320, 8, 1000, 48
@@ -58,7 +58,9 @@ def gallery(pack: Pack) -> list[tuple[int | None, list[int]]]:
         (present.item(i), _spaced(np.unique(members[i]), each)) for i in _spaced(np.arange(len(present)), _MOST_CLASSES)
     ]
     without = np.setdiff1d(np.arange(count), samples)
-    return rows + [(None, _spaced(without, each))] * bool(len(without))
+    if len(without):
+        rows.append((None, _spaced(without, each)))
+    return rows
 
 
 def _spaced(values: np.ndarray, count: int) -> list[int]:

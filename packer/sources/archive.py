@@ -28,7 +28,7 @@ from packer.sources.names import (
 from packer.sources.progress import counted
 from packer.sources.shard_names import splits_of_paths, splits_of_shards
 from packer.sources.sidecars import Sidecar, Sidecars, are_usual, key_and_field, sidecar_stems, sidecars_among
-from packer.sources.source import Column, Item, Source, kept_open
+from packer.sources.source import Column, Item, Source, cached_open
 from packer.sources.tree import tree_of
 from packer.sources.unread import check_unread_files, notes_on_tree
 
@@ -131,10 +131,10 @@ def _check_one_image_for_each_key(shard: _Contents) -> None:
 
 def _with_labels(source: Source, options: Options, shards: Sequence[_Contents]) -> tuple[Source, list[str]]:
     """Takes them from the folders within the archives, or from sidecars. Also returns the files that were not read."""
-    beside = [sidecar for shard in shards for sidecar in shard.sidecars]
-    is_webdataset = are_usual(beside, source.items)
+    sidecar_files = [sidecar for shard in shards for sidecar in shard.sidecars]
+    is_webdataset = are_usual(sidecar_files, source.items)
     has_own_labels = is_webdataset and (
-        any(sidecar.suffix == "cls" for sidecar in beside)
+        any(sidecar.suffix == "cls" for sidecar in sidecar_files)
         or len({posixpath.dirname(item.path) for item in source.items}) == 1
     )
     if not has_own_labels:
@@ -144,7 +144,7 @@ def _with_labels(source: Source, options: Options, shards: Sequence[_Contents]) 
     sidecars, fields = Sidecars(options), set[str]()
     is_asked = options.label_names or options.group
     if options.label_names != ("none",) and (is_asked or (is_webdataset and not source.labels)):
-        fields = sidecars.needed_fields(beside, [*source.columns, "archive"])
+        fields = sidecars.needed_fields(sidecar_files, [*source.columns, "archive"])
     unread = []
     for shard in shards:
         needed = {sidecar.path: sidecar for sidecar in shard.sidecars if sidecar.field in fields}
@@ -161,14 +161,18 @@ def _with_archive_names(source: Source, options: Options, names: Sequence[str], 
     filled = {shard.number: names[shard.number] for shard in shards if shard.images}
     if len(names) > 1 and (are_classes or not source.items[0].split):
         # Where an archive's name is its class, only the folders above it can name a split.
-        own = list(filled.values())
-        found = splits_of_paths(list(map(posixpath.dirname, own))) if are_classes else splits_of_shards(own)
+        filled_names = list(filled.values())
+        found = (
+            splits_of_paths(list(map(posixpath.dirname, filled_names)))
+            if are_classes
+            else splits_of_shards(filled_names)
+        )
         if any(found):
             splits = dict(zip(filled, found, strict=True))
-            source = source.with_splits([splits[item.where[0]] for item in source.items])
+            source = source.with_splits([splits[item.locator[0]] for item in source.items])
     if names[0] and (not source.columns or are_classes or options.group == "archive"):
         stems = [re.sub(r"(?i)(\.tar)?\.\w+\Z", "", posixpath.basename(name)) for name in names]
-        column = Column([stems[item.where[0]] for item in source.items], "class", tuple(sorted(set(stems))))
+        column = Column([stems[item.locator[0]] for item in source.items], "class", tuple(sorted(set(stems))))
         if not source.columns:
             source = replace(source, labels=())
             if options.is_guessing:
@@ -220,12 +224,12 @@ def _read_sidecars(options: Options, shard: _Contents, names: dict[str, Sidecar]
 
 
 def _read(
-    archives: list[tuple[type[ZipFormat | TarFormat], str, int]], path: str, size_bytes: int, where: tuple[Any, ...]
+    archives: list[tuple[type[ZipFormat | TarFormat], str, int]], path: str, size_bytes: int, locator: tuple[Any, ...]
 ) -> bytes:
     """A worker keeps a compressed tar open and skips forward in it, so it decompresses it once for each split."""
     check_size(size_bytes)
-    number, *position = where
+    number, *position = locator
     try:
-        return kept_open(*archives[number]).read(path, size_bytes, tuple(position), size_bytes + 1)
+        return cached_open(*archives[number]).read(path, size_bytes, tuple(position), size_bytes + 1)
     except DAMAGED as error:
         raise BadFile(f"damaged in the archive ({error})") from None

@@ -43,17 +43,20 @@ def open_arrays(options: Options, names: Sequence[str] = ()) -> Source:
         by_split[split][rest or name] = array
     unused = list(by_split.pop("", ())) if len(by_split) > 1 else []  # such as the names of the classes
     parts = {}
-    for split, own in by_split.items():
-        key = _image_key(own, options)
-        labels = {name: array for name, array in own.items() if name != key and array.shape[:1] == own[key].shape[:1]}
-        if uneven := (own.keys() - labels.keys() - {key}) & _LABEL_WORDS:
+    for split, split_arrays in by_split.items():
+        key = _image_key(split_arrays, options)
+        labels = {
+            name: array
+            for name, array in split_arrays.items()
+            if name != key and array.shape[:1] == split_arrays[key].shape[:1]
+        }
+        if uneven := (split_arrays.keys() - labels.keys() - {key}) & _LABEL_WORDS:
             name = uneven.pop()
-            raise BuildError(
-                f"{options.source} has {len(own[key]):,} images, but {own[name].size:,} values of {name!r}."
-            )
-        unused += own.keys() - labels.keys() - {key}
+            images, values = len(split_arrays[key]), split_arrays[name].size
+            raise BuildError(f"{options.source} has {images:,} images, but {values:,} values of {name!r}.")
+        unused += split_arrays.keys() - labels.keys() - {key}
         parts[split] = of_columns(
-            own[key], {"label" if name in _LABEL_WORDS else name: v for name, v in labels.items()}
+            split_arrays[key], {"label" if name in _LABEL_WORDS else name: v for name, v in labels.items()}
         )
     source = open_parts(parts, options, "arrays")
     return source.with_notes(f"Arrays not used: {', '.join(sorted(set(unused)))}") if unused else source
@@ -76,7 +79,7 @@ def _load(path: Path, name: str) -> Mapping[str, Any]:
 
 
 def _split_and_rest(name: str) -> tuple[str, str]:
-    """x_train and train_images both give "train", and then what is left."""
+    """Returns the split in an array's name, and the rest of it. x_train and train_images both give "train"."""
     words = re.split(r"[-_ ./]+", re.sub("(?<=[a-z])(?=[A-Z])|(?<=^[XY])(?=[a-z]{3})", "_", name).lower())
     split = next(filter(role_of, words), "")
     return split, "_".join(word for word in words if word != split)

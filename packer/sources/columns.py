@@ -46,7 +46,7 @@ def classes_before_boxes(values: Sequence[Any]) -> list[str] | None:
 
 
 def columns_of(table: Mapping[str, list[Any]], classes: Mapping[str, tuple[str, ...]]) -> dict[str, Column]:
-    """For sources with typed values. `classes` has the names for the columns that hold class ids."""
+    """Makes columns of typed values. `classes` has the names for the columns that hold class ids."""
     return {
         name: _named(name, values, classes[name]) if name in classes else Column(values, may_indicate=True)
         for name, values in table.items()

@@ -138,7 +138,7 @@ def _shards_among(options: Options, tree: Folder, others: Sequence[str]) -> list
 
 
 def _open_shards(options: Options, names: list[str], example: str) -> Source:
-    """The readers of Parquet and TFRecord need extras."""
+    """Opens files of the same kind as `example`. The readers of Parquet and TFRecord need extras."""
     if example.endswith(ARCHIVE_SUFFIXES):
         return open_archives(options, names)
     if example.endswith((".parquet", ".arrow")):

@@ -62,7 +62,9 @@ def class_folders(source: Source) -> dict[str, tuple[str, str, str]]:
     if column is None or not column.classes:
         return {}
     for folder, label in {
-        (item.path.rpartition("/")[0], own) for item, own in zip(source.items, column.values, strict=True) if own
+        (item.path.rpartition("/")[0], class_name)
+        for item, class_name in zip(source.items, column.values, strict=True)
+        if class_name
     }:
         above, _, below = (
             f"/{folder}/".rpartition(f"/{label}/")
@@ -77,7 +79,9 @@ def _check_for_splits_below(source: Source, options: Options, folders: dict[str,
     children = defaultdict(set)
     for above, label, below in folders.values():
         children[above, label].add(below.partition("/")[0])
-    with_splits = {place: own for place, names in children.items() if len(own := _splits_among(names)) > 1}
+    with_splits = {
+        place: split_names for place, names in children.items() if len(split_names := _splits_among(names)) > 1
+    }
     if not with_splits or 2 * len(with_splits) < len(children):
         return
     (above, label), names = next(iter(with_splits)), "|".join(sorted(set().union(*with_splits.values())))
@@ -172,7 +176,7 @@ def _spread(items: list[Item]) -> list[Item]:
 def _is_flat(source: Source, item: Item) -> bool:
     """Whether a few colours cover nearly all of the image. That tells masks from photos of people in masks."""
     try:
-        content = source.read(item.path, item.size_bytes, item.where)
+        content = source.read(item.path, item.size_bytes, item.locator)
         assert isinstance(content, bytes)
         with Image.open(io.BytesIO(content), formats=("PNG", "JPEG", "BMP", "GIF", "TIFF")) as image:
             if image.width * image.height > _MOST_MASK_PIXELS:

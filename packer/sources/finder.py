@@ -24,7 +24,7 @@ from packer.sources.splits import role_of, split_in
 _ROWS_OF_A_NEW_DIVISION = 10
 
 
-def read_found(root: str, path: str, size_bytes: int, where: None) -> bytes:
+def read_found(root: str, path: str, size_bytes: int, locator: None) -> bytes:
     return read_file("" if os.path.isabs(path) else root + os.sep, path, size_bytes, None)
 
 
@@ -34,7 +34,7 @@ def as_path(value: Any) -> str:
 
 
 def are_all_missing(items: Iterable[Item]) -> bool:
-    return all(isinstance(item.where, Missing) for item in items)
+    return all(isinstance(item.locator, Missing) for item in items)
 
 
 class Finder:
@@ -53,7 +53,7 @@ class Finder:
         self._by_folder_name: dict[str, dict[str, list[Item]]] = {}  # by ending
 
     def items(self, paths: Sequence[str], splits: Sequence[str], listing: Path) -> list[Item]:
-        """Returns an item for each row. Where a path has no file, the item's `where` says so.
+        """Returns an item for each row. Where a path has no file, the item's `locator` says so.
 
         If the file `listing` or a row's split is named after a folder, as night.csv is after night/, then a namesake
         in another folder is not the row's file.
@@ -66,7 +66,7 @@ class Finder:
             found = self._search(paths, splits, self._origin(listing))
         if not any(found) and any(path.startswith("/") for path in paths):  # which may stand for the root
             relative = self.items([path.lstrip("/") for path in paths], splits, listing)
-            found = [None if isinstance(item.where, Missing) else item for item in relative]
+            found = [None if isinstance(item.locator, Missing) else item for item in relative]
         elif not any(found):
             found = self._after_stale_prefix(paths, splits, listing)
         return [
@@ -118,7 +118,7 @@ class Finder:
         rows = defaultdict(list)
         for path, split in zip(paths, splits, strict=True):
             rows[split].append(path)
-        homes = {split: self._home(split, origin, own) for split, own in rows.items()}
+        homes = {split: self._home(split, origin, split_rows) for split, split_rows in rows.items()}
         found = [
             _only(path, self._at_home(path, homes[split]))
             for path, split in counted(zip(paths, splits, strict=True), self._options.on_listed)

@@ -39,7 +39,7 @@ def scan(root: Path, left_out: Sequence[Path], on_listed: Callable[[int], None])
     return tree
 
 
-def read_file(prefix: str, path: str, size_bytes: int, where: None) -> bytes:
+def read_file(prefix: str, path: str, size_bytes: int, locator: None) -> bytes:
     check_size(size_bytes)
     location = prefix + path
     if not size_bytes:

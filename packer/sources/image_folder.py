@@ -37,24 +37,27 @@ def open_folder(options: Options, tree: Folder) -> Source:
 
 
 def _are_shards(folders: Sequence[str], others: Sequence[str]) -> bool:
-    """img2dataset numbers its folders, and writes 00000_stats.json beside 00000."""
+    """Whether the folders are img2dataset's, which numbers them and writes 00000_stats.json beside 00000."""
     names = {path.rpartition("/")[2] for path in others if path.endswith("_stats.json")}
     return all(folder.isdecimal() and f"{folder}_stats.json" in names for folder in folders)
 
 
 def _with_sidecars(source: Source, options: Options, unread: list[str]) -> tuple[Source, list[str]]:
-    """Also returns the files that are still unread. Class folders give what ImageFolder gives, unless more is asked."""
-    beside = sidecars_among(unread, source.items)
-    most_have_one = are_usual(beside, source.items)
+    """Returns the source with its sidecars' labels, and the files that are still unread.
+
+    Class folders give what ImageFolder gives, unless more is asked.
+    """
+    sidecar_files = sidecars_among(unread, source.items)
+    most_have_one = are_usual(sidecar_files, source.items)
     if not (options.label_names or options.group or (most_have_one and not source.columns)):
         if most_have_one:
-            path, _, field = next(sidecar for sidecar in beside if sidecar.is_known)
+            path, _, field = next(sidecar for sidecar in sidecar_files if sidecar.is_known)
             advice = f"For captions, pass --label {field}." if field != "json" else "To use a key, pass --label KEY."
             source = source.with_notes(f"Files such as {path} lie beside the images. {advice}")
         return source, unread
     sidecars = Sidecars(options)
-    fields = sidecars.needed_fields(beside, source.columns)
-    needed = [sidecar for sidecar in beside if sidecar.field in fields]
+    fields = sidecars.needed_fields(sidecar_files, source.columns)
+    needed = [sidecar for sidecar in sidecar_files if sidecar.field in fields]
     for sidecar in counted(needed, options.on_listed):
         sidecars.add(sidecar, read_whole(options.source / sidecar.path, MAX_LABEL_FILE_BYTES))
     columns = source.columns | sidecars.columns(source.items, fields)

@@ -89,7 +89,7 @@ def _splits(options: Options, folder: Folder) -> dict[str, Folder]:
 
 
 def _only_child(folder: Folder, classes: Collection[str]) -> Folder | None:
-    """The folder's one entry, unless that is a class."""
+    """Returns the folder's one entry, unless that is a class."""
     # A folder of other files, such as meta/ beside images/, is no rival.
     children = {name: child for name, child in folder.children.items() if child.count() or not child.other_files()}
     if folder.images or len(children) != 1:
@@ -99,7 +99,7 @@ def _only_child(folder: Folder, classes: Collection[str]) -> Folder | None:
 
 
 def _wrapped(folder: Folder, classes: Collection[str]) -> Folder | None:
-    """The one folder around the class or split folders, as unpacking an archive leaves it."""
+    """Returns the one folder around the class or split folders, as unpacking an archive leaves it."""
     inner = _only_child(folder, classes)
     return inner if inner and inner.count() > 2 * len(inner.images) else None
 

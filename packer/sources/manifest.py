@@ -108,7 +108,7 @@ def _as_exported(options: Options) -> tuple[Options, list[Field] | None]:
 
 
 def _path_column(table: Table, files: Finder) -> str:
-    """The first column, among those with a telling name or with image names in them, that leads to a file."""
+    """Returns the first column, among those with a telling name or with image names in them, that leads to a file."""
     heads = {name: list(map(as_path, values[:_ROWS_TO_TRY])) for name, values in table.items()}
     by_key = {column_key(name): name for name in table}
     named = [by_key[key] for key in _PATH_NAMES if key in by_key]

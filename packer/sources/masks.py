@@ -54,8 +54,8 @@ def with_pair(
     tree = scan(folder, [options.out, options.root or options.source], options.on_listed)
     files = [*tree.items(""), *(array for inner in tree.walk() for array in inner.arrays)]
     if folder.resolve() == (options.root or options.source).resolve():
-        own = {item.path for item in source.items}
-        files = [file for file in files if file.path not in own]
+        image_paths = {item.path for item in source.items}
+        files = [file for file in files if file.path not in image_paths]
         if not files:
             raise BuildError(
                 f"{folder} holds both the images and their {name!r} files. Choose the images with a --pattern such as "
@@ -111,7 +111,7 @@ def _parts(
 
 
 def drop_mask_folders(tree: Folder) -> None:
-    """So that train_labels beside train is taken for neither a split nor a class."""
+    """Removes the masks' folders, so that train_labels beside train is taken for neither a split nor a class."""
     for folder in tree.walk():
         folder.children = {name: c for name, c in folder.children.items() if not _MASK_FOLDER.fullmatch(name.lower())}
 
@@ -179,7 +179,7 @@ def _pairs(
 
 
 def _cuts(stem: str, known: Collection[str]) -> Iterator[tuple[str, str]]:
-    """The longest image stem that `stem` starts with, if any, and the rest."""
+    """Finds the longest image stem that `stem` starts with, if any, and the rest."""
     for end in reversed([match.start() for match in re.finditer(r"[-_. ]|x\d+\Z|\Z", stem)]):  # 1x4 is 1 at a scale
         if stem[:end] in known:
             yield stem[:end], stem[end:]

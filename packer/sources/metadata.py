@@ -18,7 +18,10 @@ _NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
 
 
 def with_metadata(source: Source, options: Options, unread: list[str]) -> tuple[Source, list[str]]:
-    """Also returns the files that are still unread. Class folders come first, unless another label is asked for."""
+    """Returns the source with the labels of its metadata files, and the files that are still unread.
+
+    Class folders come first, unless another label is asked for.
+    """
     files = [path for path in unread if posixpath.basename(path).lower() in _NAMES]
     has_classes = any(len(column.classes or ()) > 1 for column in source.columns.values())
     if not files or (has_classes and {*options.label_names, options.group} <= {"label", None}):
@@ -52,19 +55,19 @@ def with_metadata(source: Source, options: Options, unread: list[str]) -> tuple[
         notes.append(f"Rows ignored for naming no image: {len(missing):,}, such as {missing[0]}")
     if not source.items[0].split and (splits := take_splits(columns, options.split_column)):
         source = source.with_splits(splits)
-    own = {name: Column(values) for name, values in columns.items()}
+    listed = {name: Column(values) for name, values in columns.items()}
     if has_classes:
-        source = replace(source, columns=own | source.columns, notes=notes)
+        source = replace(source, columns=listed | source.columns, notes=notes)
     else:
-        source = replace(source, columns=own, labels=None, notes=notes)
+        source = replace(source, columns=listed, labels=None, notes=notes)
     return source, [path for path in unread if path not in used]
 
 
 def _rows_of(file: str, items: Sequence[Item], options: Options) -> tuple[list[str], Table]:
     """Returns each row's path from the source, or none if the table lists no image. Its paths start at its folder."""
     folder = file.removesuffix(posixpath.basename(file))
-    own = [item._replace(path=item.path.removeprefix(folder)) for item in items if item.path.startswith(folder)]
-    finder = Finder(options.source / folder, options, own)
+    inside = [item._replace(path=item.path.removeprefix(folder)) for item in items if item.path.startswith(folder)]
+    finder = Finder(options.source / folder, options, inside)
     try:
         paths, table = read_rows(options.source / file, finder, options, options.path_column)
     except NoImageColumn:

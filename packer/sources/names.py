@@ -96,7 +96,7 @@ def spelling_key(name: str) -> str:
 
 
 def spelled_twice(names: Iterable[str]) -> tuple[str, str] | None:
-    """The first two that are one name in two spellings. Single letters, such as a and A, may well be two."""
+    """Returns the first two names that are one in two spellings. Single letters, such as a and A, may well be two."""
     spellings: dict[str, str] = {}
     for name in names:
         if len(name) > 1 and (twin := spellings.setdefault(spelling_key(name), name)) != name:

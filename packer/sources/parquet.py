@@ -15,13 +15,13 @@ from packer.sources.limits import MAX_LABEL_FILE_BYTES, check_regular, parse_jso
 from packer.sources.manifest import find_rows, take_paths
 from packer.sources.progress import counted
 from packer.sources.shard_names import splits_of_shards
-from packer.sources.source import Item, Missing, Source, kept_open
+from packer.sources.source import Item, Missing, Source, cached_open
 from packer.sources.splits import split_in
 from packer.sources.table import Table
 
 
 class _Shard(NamedTuple):
-    items: list[Item]  # A row without image bytes has no `where`, and its path is the one that it holds.
+    items: list[Item]  # A row without image bytes has no `locator`, and its path is the one that it holds.
     table: Table
     classes: dict[str, tuple[str, ...]]
     image_column: str | None  # None if the rows hold only paths
@@ -118,7 +118,7 @@ def _read_shard(path: Path, name: str, number: int, split: str, options: Options
 
 def _find_files(items: list[Item], files: Finder, listing: Path, root: Path) -> None:
     """Replaces the rows that hold only a path by their files."""
-    positions = [position for position, item in enumerate(items) if item.where is None]
+    positions = [position for position, item in enumerate(items) if item.locator is None]
     paths, splits = [items[i].path for i in positions], [items[i].split for i in positions]
     if len(positions) == len(items):
         items[:] = find_rows(files, paths, splits, listing, root)
@@ -145,10 +145,10 @@ def _class_names(schema: Any) -> dict[str, tuple[str, ...]]:
 
 
 def _read(
-    leaves: list[tuple[str, int, str]], root: str, path: str, size_bytes: int, where: tuple[int, int, int] | None
+    leaves: list[tuple[str, int, str]], root: str, path: str, size_bytes: int, locator: tuple[int, int, int] | None
 ) -> bytes:
-    if where is None:
+    if locator is None:
         return read_found(root, path, size_bytes, None)
-    file, stamp, column = leaves[where[0]]
+    file, stamp, column = leaves[locator[0]]
     with damage_as_message(file):
-        return kept_open(open_table, file, stamp, column).value(column, *where[1:])
+        return cached_open(open_table, file, stamp, column).value(column, *locator[1:])

@@ -58,7 +58,7 @@ def matching(items: Sequence[Item], options: Options) -> tuple[list[int], list[s
 
 
 def apply_patterns(source: Source, options: Options) -> Source:
-    """The first pattern that matches a path counts."""
+    """Keeps the items that match, with a column for each named part. The first pattern that matches a path counts."""
     positions, notes = matching(source.items, options)
     source, patterns = source.subset(positions, *notes), list(map(compile_pattern, options.patterns))
     table: dict[str, list[str | None]] = {name: [] for pattern in patterns for name in pattern.groupindex}

@@ -66,7 +66,7 @@ def open_parts(parts: dict[str, Part], options: Options, kind: str) -> Source:
             columns=columns,
             labels=_default_labels(columns),
             read=lambda path, size_bytes, index: samples.with_contents([items[index]])(path, size_bytes, index),
-            read_for=lambda own, scratch: samples.with_contents(own),
+            read_for=lambda task_items, scratch: samples.with_contents(task_items),
             max_task_bytes=_MAX_TASK_BYTES,
             **facts,
         )
@@ -86,8 +86,8 @@ def open_parts(parts: dict[str, Part], options: Options, kind: str) -> Source:
         facts["notes"].append("The dataset does not pickle, so this process called it. Open its files in __getitem__.")
     return Source(
         read=lambda path, size_bytes, index: _with_content(samples.call(index)),
-        read_for=lambda own, scratch: (
-            partial(_read_shipped, file=shipped.file_in(scratch)) if shipped else samples.with_results(own)
+        read_for=lambda task_items, scratch: (
+            partial(_read_shipped, file=shipped.file_in(scratch)) if shipped else samples.with_results(task_items)
         ),
         max_task_bytes=None if shipped else _MAX_TASK_BYTES,
         late_columns=late_columns,
@@ -121,14 +121,14 @@ class _Samples:
         return Labelled(content_or_fault(image), cells)
 
     def with_results(self, items: Sequence[Item]) -> Read:
-        return partial(_read_given, given={item.where: self.call(item.where) for item in items})
+        return partial(_read_given, given={item.locator: self.call(item.locator) for item in items})
 
     def with_contents(self, items: Sequence[Item]) -> Read:
         """An array's rows travel as one block, which pickles many times faster than its rows do."""
         blocks: list[Any] = []
         places: dict[int, tuple[int, int]] = {}
         for number, group in groupby(
-            (item.where for item in items), lambda index: bisect_right(self._starts, index) - 1
+            (item.locator for item in items), lambda index: bisect_right(self._starts, index) - 1
         ):
             indices, contents = list(group), self._parts[number].contents
             assert contents
@@ -210,8 +210,8 @@ def _size_and_stamp(file: str) -> tuple[int, int]:
 def _classes_of(parts: dict[str, Part]) -> dict[str, tuple[str, ...]]:
     classes: dict[str, tuple[str, ...]] = {}
     for split, part in parts.items():
-        for name, own in part.classes.items():
-            if classes.setdefault(name, own) != own:
+        for name, part_classes in part.classes.items():
+            if classes.setdefault(name, part_classes) != part_classes:
                 raise BuildError(
                     f"The split {split!r} has other classes than those before it, so its ids mean other things. "
                     "Give all splits the same classes, or pass the folder around them as the source."

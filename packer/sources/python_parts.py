@@ -131,7 +131,7 @@ def content_or_fault(image: Any) -> Any:
 
 
 def _file_of(image: Any) -> FilePath | None:
-    """A PIL image that has only been opened stands for its file, which then is decoded once, and at the needed size."""
+    """Finds the file of a PIL image that has only been opened, so that it is decoded once and at the needed size."""
     if type(image) is str:
         return FilePath(image if os.path.isabs(image) else os.path.abspath(image)) if image else None
     if isinstance(image, dict) and image.keys() == {"bytes", "path"} and image["bytes"] is None:

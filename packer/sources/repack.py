@@ -7,7 +7,7 @@ import numpy as np
 
 from packer.kinds import BUILDERS
 from packer.options import Options
-from packer.sources.source import Content, Item, Part, Source, kept_open
+from packer.sources.source import Content, Item, Part, Source, cached_open
 from packer.stored import read_pixels
 from readers.format.files import checksum
 from readers.format.pack import Pack
@@ -38,12 +38,12 @@ def open_pack(options: Options) -> Source:
 
 def _read(key: tuple[Any, ...], path: str, size_bytes: int, sample: int) -> Content:
     """Returns a JPEG as it is, and any other record's pixels. Labels that lie on the pixels know of no padding."""
-    pack = kept_open(Pack.open, *key)
+    pack = cached_open(Pack.open, *key)
     if pack.header.is_spatial and (geometry := pack.geometry(sample)).content != geometry.canvas:
         return read_pixels(pack, sample)[geometry.window]
     return pack.read(sample)[0].tobytes() if pack.codec.file_suffix else read_pixels(pack, sample)
 
 
 def _read_part(key: tuple[Any, ...], number: int, sample: int) -> Any:
-    pack = kept_open(Pack.open, *key)
+    pack = cached_open(Pack.open, *key)
     return BUILDERS[pack.header.fields[number].kind].content(pack, number, sample)

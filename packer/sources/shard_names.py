@@ -81,11 +81,11 @@ def _short_names(paths: Sequence[str], names: Sequence[str], exact: Collection[s
             f"{paths[names.index('')] or 'the top folder'} is not. Rename or move it."
         )
     words = {name: _WORD_AND_SEPARATOR.findall(name) for name in distinct}
-    shared = set.intersection(*({word for word, _ in own} for own in words.values()))
+    shared = set.intersection(*({word for word, _ in name_words} for name_words in words.values()))
     names_for_word = Counter(map(split_in, distinct))
     short = {}
-    for name, own in words.items():
-        telling = "".join(word + separator for word, separator in own if word not in shared or split_in(word))
+    for name, name_words in words.items():
+        telling = "".join(word + separator for word, separator in name_words if word not in shared or split_in(word))
         word, file_name = split_in(name), telling.rpartition("/")[2]
         if not word or names_for_word[word] > 1 or UNLABELLED.search(telling):
             short[name] = telling

@@ -50,9 +50,9 @@ class Sidecars:
         # By column, then by the image's stem, within its archive if it has one.
         self._values: defaultdict[str, dict[tuple[Any, str], Any]] = defaultdict(dict)
 
-    def needed_fields(self, beside: Sequence[Sidecar], columns: Collection[str]) -> set[str]:
+    def needed_fields(self, sidecar_files: Sequence[Sidecar], columns: Collection[str]) -> set[str]:
         """Returns the fields of those files that can hold the labels. The source has `columns` already."""
-        examples = {sidecar.field: sidecar for sidecar in beside}
+        examples = {sidecar.field: sidecar for sidecar in sidecar_files}
         asked = self._asked | self._also
         named = {field for field in examples if column_key(field) in asked}
         rest = asked - set(map(column_key, named))
@@ -84,13 +84,13 @@ class Sidecars:
     def columns(self, items: Sequence[Item], fields: Collection[str]) -> dict[str, Column]:
         if not self._values:
             return {}
-        keys = [[(item.where and item.where[0], stem) for stem in sidecar_stems(item.path)] for item in items]
+        keys = [[(item.locator and item.locator[0], stem) for stem in sidecar_stems(item.path)] for item in items]
         # 1.txt is 1.jpg's, if there is one, and not that of 1.5.jpg.
-        owned = {own[0] for own in keys}
-        keys = [own[:2] if own[2] in owned else own for own in keys]
+        owned = {item_keys[0] for item_keys in keys}
+        keys = [item_keys[:2] if item_keys[2] in owned else item_keys for item_keys in keys]
         return {
             name: Column(
-                [next((values[key] for key in own if key in values), None) for own in keys],
+                [next((values[key] for key in item_keys if key in values), None) for item_keys in keys],
                 _KINDS.get(name.rpartition(".")[2]) if name in fields else None,
                 may_indicate=name.endswith("npy"),
             )
@@ -122,7 +122,10 @@ def are_usual(sidecars: Sequence[Sidecar], items: Sequence[Item]) -> bool:
 
 
 def sidecar_stems(path: str) -> tuple[str, ...]:
-    """a.left.jpg may have a.left.txt, a.left.jpg.txt or, as WebDataset cuts keys, a.txt, all in its own folder."""
+    """Returns the stems that an image's sidecars may have.
+
+    a.left.jpg may have a.left.txt, a.left.jpg.txt or, as WebDataset cuts keys, a.txt, all in its own folder.
+    """
     return posixpath.splitext(path)[0], path, key_and_field(path)[0]
 
 

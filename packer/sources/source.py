@@ -28,12 +28,12 @@ class Labelled(NamedTuple):
     cells: Cells
 
 
-# An item's path, size and `where` to its content, or BadFile
+# An item's path, size and `locator` to its content, or BadFile
 Read = Callable[[str, int, Any], Content | Labelled]
 
 
 class Missing(str):
-    """The `where` of an item that a listing names, but that has no file. It is the reason."""
+    """The `locator` of an item that a listing names, but that has no file. It is the reason."""
 
 
 class Part(NamedTuple):
@@ -63,12 +63,15 @@ class Item(NamedTuple):
     path: str  # relative to the source, with forward slashes
     size_bytes: int
     stamp: int  # changes when the content does, such as a file's modification time in nanoseconds
-    where: Any = None  # what the source's `read` needs besides the path
+    locator: Any = None  # what the source's `read` needs besides the path
     split: str = ""
     annotation: Annotation | None = None
 
     def annotated(self, shape: tuple[int, int] | None, problem: str | None, part: Part | None = None) -> "Item":
-        """The stamp covers the annotation, so that an update prepares the item again when that changes."""
+        """Returns the item with more of its annotation.
+
+        The stamp covers the annotation, so that an update prepares the item again when that changes.
+        """
         image_stamp, known_shape, known_problem, parts = self.annotation or Annotation(self.stamp)
         annotation = Annotation(
             image_stamp, known_shape or shape, known_problem or problem, (*parts, part) if part else parts
@@ -105,7 +108,7 @@ class Source:
     columns: dict[str, Column] = field(default_factory=dict)
     labels: tuple[str, ...] | None = None  # the columns to use unless others are asked for; None to go by their names
     attached: tuple[str, ...] = ()  # the columns that an option has added, which are used whatever else is
-    sequential: bool = False  # whether to read in the order of `where`
+    sequential: bool = False  # whether to read in the order of `locator`
     excluded: Sequence[Item] = ()  # by --exclude
     notes: list[str] = field(default_factory=list)
 
@@ -140,18 +143,18 @@ class Source:
 
 
 # For each thread, since a Dask worker may run several tasks at once
-_kept = threading.local()
+_cached = threading.local()
 
 
-def kept_open(opener: Callable[..., Any], path: str, *key: Any) -> Any:
-    """`opener(path)`, left open for the next item and the next task. `key` changes when the file does."""
-    if getattr(_kept, "key", None) != (opener, path, key):
-        close_kept()
-        _kept.opened, _kept.key = opener(path), (opener, path, key)
-    return _kept.opened
+def cached_open(opener: Callable[..., Any], path: str, *key: Any) -> Any:
+    """Returns `opener(path)`, and leaves it open for the next item and task. `key` changes when the file does."""
+    if getattr(_cached, "key", None) != (opener, path, key):
+        close_cached()
+        _cached.opened, _cached.key = opener(path), (opener, path, key)
+    return _cached.opened
 
 
-def close_kept() -> None:
-    if hasattr(opened := vars(_kept).pop("opened", None), "close"):
+def close_cached() -> None:
+    if hasattr(opened := vars(_cached).pop("opened", None), "close"):
         opened.close()
-    _kept.key = None
+    _cached.key = None

@@ -17,7 +17,10 @@ from packer.sources.table import Table
 
 
 def apply_split_files(source: Source, options: Options) -> Source:
-    """An image that no file lists stays in its folder's split, unless a file has taken that split's place."""
+    """Puts the images into the splits that --split lists.
+
+    An image that no file lists stays in its folder's split, unless a file has taken that split's place.
+    """
     finder = Finder(options.source, options, source.items)
     positions = {item.path: position for position, item in enumerate(source.items)}
     items: list[Item] = []
@@ -32,9 +35,11 @@ def apply_split_files(source: Source, options: Options) -> Source:
         for item in found:
             if item.path in positions and listed_in.setdefault(item.path, split) != split:
                 raise BuildError(f"{item.path} is listed for both {listed_in[item.path]} and {split}. Mend one list.")
-        own = [positions.get(item.path) for item in found]
-        tables.append((range(len(items), len(items) + len(found)), _with_label(table, own, source, options, file)))
-        origins += own
+        listed_positions = [positions.get(item.path) for item in found]
+        tables.append(
+            (range(len(items), len(items) + len(found)), _with_label(table, listed_positions, source, options, file))
+        )
+        origins += listed_positions
         items += found
 
     replaced = {_role(split) for split, _ in options.split_files}
@@ -71,14 +76,18 @@ def _values_at(column: Column, positions: list[int | None]) -> list[Any]:
 
 def _with_label(table: Table, positions: list[int | None], source: Source, options: Options, file: Path) -> Table:
     """Names the list's label column "label", as that of class folders is. `positions` has each row's item."""
-    own = source.columns.get("label")
-    is_settled = options.masks or "boxes" in source.columns or (own and own.is_from_names)
+    source_column = source.columns.get("label")
+    is_settled = options.masks or "boxes" in source.columns or (source_column and source_column.is_from_names)
     if is_settled or (options.labels and "label" not in options.label_names):
         return table
-    classes = (own.classes if own else None) or options.known_classes
+    classes = (source_column.classes if source_column else None) or options.known_classes
     for name, values in table.items():
         names = classes_before_boxes(values) or values
-        if classes and set(map(str, names)) <= set(classes) and not (own is None and str(names[0]).isdecimal()):
+        if (
+            classes
+            and set(map(str, names)) <= set(classes)
+            and not (source_column is None and str(names[0]).isdecimal())
+        ):
             return {other: cells for other, cells in table.items() if other != name} | {"label": names}
     others = {*SPLIT_NAMES, column_key(options.group or "")}
     found = labels_by_name([name for name in table if column_key(name) not in others])
@@ -89,32 +98,38 @@ def _with_label(table: Table, positions: list[int | None], source: Source, optio
     if not found:
         return table
     values = table.pop(found[0])
-    if own and own.classes:
-        ids = {name: str(i) for i, name in enumerate(own.classes)}
-        pairs = {(name, str(value)) for name, value in zip(_values_at(own, positions), values, strict=True) if name}
+    if source_column and source_column.classes:
+        ids = {name: str(i) for i, name in enumerate(source_column.classes)}
+        pairs = {
+            (name, str(value)) for name, value in zip(_values_at(source_column, positions), values, strict=True) if name
+        }
         if pairs and pairs <= ids.items():
             return table  # its numbers are the folders' class ids, and those have names
     name = found[0] if column_key(found[0]) in TEXT_NAMES else "label"
     return table | {name: classes_before_boxes(values) or values}
 
 
-def _merged(name: str, own: Column | None, tables: list[tuple[range, Table]], count: int) -> Column:
-    """The lists' cells take the place of the source's own."""
-    values: list[Any] = list(own.values) if own else [None] * count
+def _merged(name: str, source_column: Column | None, tables: list[tuple[range, Table]], count: int) -> Column:
+    """Returns the column with the lists' cells in place of the source's own."""
+    values: list[Any] = list(source_column.values) if source_column else [None] * count
     is_listed = [False] * count
     for rows, table in tables:
         if name in table:
             values[rows.start : rows.stop], is_listed[rows.start : rows.stop] = table[name], [True] * len(rows)
-    if own is None or not own.classes or set(map(str, values)) - {"None", ""} <= set(own.classes):
+    if (
+        source_column is None
+        or not source_column.classes
+        or set(map(str, values)) - {"None", ""} <= set(source_column.classes)
+    ):
         return (
-            Column([value or None for value in values], own.kind, own.classes)
-            if own and own.classes
+            Column([value or None for value in values], source_column.kind, source_column.classes)
+            if source_column and source_column.classes
             else Column(values)
         )
     if any(value is not None and not listed for value, listed in zip(values, is_listed, strict=True)):
-        stray = next(value for value in values if value and value not in own.classes)
+        stray = next(value for value in values if value and value not in source_column.classes)
         raise BuildError(
             f"A --split file has the class {stray!r}, which is none of the class folders of the other splits, such as "
-            f"{own.classes[0]!r}. Name the classes as the folders do, or give a file for each split."
+            f"{source_column.classes[0]!r}. Name the classes as the folders do, or give a file for each split."
         )
     return Column(values)

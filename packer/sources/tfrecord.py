@@ -15,7 +15,7 @@ from packer.sources.names import starts_as_image
 from packer.sources.progress import counted
 from packer.sources.python_parts import table_of
 from packer.sources.shard_names import splits_of_shards
-from packer.sources.source import Cells, Item, Source, kept_open
+from packer.sources.source import Cells, Item, Source, cached_open
 from packer.sources.splits import split_in
 from packer.sources.tf_example import BrokenFraming, open_records, parse_example, read_record
 
@@ -123,9 +123,9 @@ def _class_names(folder: Path, table: dict[str, list[Any]]) -> dict[str, tuple[s
     return {key: tuple(file.read_text("utf-8", "replace").splitlines()) for key, file in named.items() if file}
 
 
-def _read(files: list[tuple[str, int]], image_key: str, path: str, size_bytes: int, where: tuple[int, int]) -> bytes:
-    number, offset = where
-    stream = kept_open(open_records, *files[number])
+def _read(files: list[tuple[str, int]], image_key: str, path: str, size_bytes: int, locator: tuple[int, int]) -> bytes:
+    number, offset = locator
+    stream = cached_open(open_records, *files[number])
     try:
         stream.seek(offset)
         found = read_record(stream)

@@ -37,7 +37,7 @@ class Folder:
 
 
 def tree_of(images: Sequence[Item], folders: set[str]) -> Folder:
-    """The tree that holds `images`, and also the empty ones among `folders`."""
+    """Returns the tree that holds `images`, and also the empty ones among `folders`."""
     found = {"": Folder("")}
 
     def folder(path: str) -> Folder:

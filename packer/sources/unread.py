@@ -104,8 +104,8 @@ def _has_other_labels(source: Source, rows: Sequence[_Row], options: Options) ->
         elif key in CLASS_NAMES:  # which may spell the same classes otherwise
             pairs = set(zip(guessed, listed, strict=True))
             are_swapped = any(
-                cell != own and column and cell in (column.classes or ()) and not cell.isdecimal()
-                for own, cell in pairs
+                cell != folder_label and column and cell in (column.classes or ()) and not cell.isdecimal()
+                for folder_label, cell in pairs
             )
             if are_swapped or not len(pairs) == len(set(guessed)) == len(set(listed)):
                 return True

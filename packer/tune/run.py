@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import psutil
 from packer.errors import BuildError
 from packer.sources.splits import is_training
 from packer.tune.checks import Machine, faults, measure
-from packer.tune.settings import Job, Ours, Setting, Stock, code_for, name_of
+from packer.tune.settings import Job, Ours, Setting, Stock, code_for, name_of, setup_for
 from readers.format.pack import Pack
 
 _LEAST_NOISE, _MOST_NOISE = 0.05, 0.15
@@ -73,7 +73,6 @@ def tune(
         search = _Search(job, machine, ask, seconds, on_trial)
         search.run()
     chosen = cheapest(search.trials, search.noise)
-    lines, step = code_for(chosen.setting, job)
     return Tuning(
         trials=search.trials,
         noise=search.noise,
@@ -81,12 +80,12 @@ def tune(
         cuda=job.cuda,
         machine=machine,
         faults=list(faults(machine, job, chosen.setting, chosen.images_per_second)),
-        code="\n".join([*lines, "for images, targets in loader:", f"    {step or '...'}"]),
+        code=code_for(setup_for(chosen.setting, job)),
     )
 
 
 def cheapest(trials: Sequence[Trial], noise: float) -> Trial:
-    """Of those within `noise` of the best, the one that takes the fewest cores, and then the least memory."""
+    """Returns the trial with the fewest cores, and then the least memory, among those within `noise` of the best."""
     best = max(trial.images_per_second for trial in trials)
     if not best:
         raise BuildError(f"Every trial failed. {trials[0].name}: {trials[0].error}")
@@ -100,7 +99,7 @@ class _Search:
     def __init__(self, job: Job, machine: Machine, ask: Ask, seconds: float, on_trial: Callable[[Trial], None]) -> None:
         self._job, self._machine, self._ask, self._on_trial = job, machine, ask, on_trial
         self._workers = sorted({0, max(1, machine.cores // 4), max(1, machine.cores // 2), machine.cores})
-        self._seconds = seconds / (len(self._workers) + 8 + job.cuda)
+        self._seconds = seconds / (len(self._workers) + (9 if job.cuda else 8))
         self.trials: list[Trial] = []
         self.noise = _LEAST_NOISE
 
@@ -110,7 +109,9 @@ class _Search:
         if working := [trial for trial in stock[1:] if not trial.error]:
             base: Any = cheapest(working, self.noise).setting
             changes: list[Any] = [{"prefetch_factor": 4}, {"persistent_workers": False}, {"pin_worker": True}]
-            for change in [*changes, *[{"pin_memory": False}] * job.cuda]:
+            if job.cuda:
+                changes.append({"pin_memory": False})
+            for change in changes:
                 self._add(replace(base, **change))
         ours = self._add(Ours(cores=cores))
         if cores > 1:
@@ -132,11 +133,11 @@ class _Search:
         return trial
 
     def _try(self, setting: Setting) -> Trial:
-        room, (lines, step) = self._machine.shared_memory_bytes, code_for(setting, self._job)
-        if room is not None and setting.shared_bytes(self._job) > room:
+        free_bytes = self._machine.shared_memory_bytes
+        if free_bytes is not None and setting.shared_bytes(self._job) > free_bytes:
             result: dict[str, Any] = {"error": "it does not fit /dev/shm"}
         else:
-            result = self._ask("trial", setup="\n".join(lines), step=step, seconds=self._seconds)
+            result = self._ask("trial", setup=asdict(setup_for(setting, self._job)), seconds=self._seconds)
         return Trial(name=name_of(setting), setting=setting, **result)
 
 

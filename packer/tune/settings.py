@@ -1,15 +1,17 @@
 """One way to load a pack, and the code for it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from readers.format.pack import Pack
+from readers.trial_setup import FUNCTION_OPTIONS, Setup, Step
 
 # The steps that follow the crop and the flip
-RECIPES = {
+RECIPES: dict[str, list[Step]] = {
     "crop": [],
-    "jitter": ["v2.ColorJitter(0.4, 0.4, 0.4, 0.1)"],
-    "randaugment": ["v2.RandAugment()", "v2.RandomErasing(0.25)"],
-    "trivialaugment": ["v2.TrivialAugmentWide()", "v2.RandomErasing(0.1)"],
+    "jitter": [Step("ColorJitter", (0.4, 0.4, 0.4, 0.1))],
+    "randaugment": [Step("RandAugment"), Step("RandomErasing", (0.25,))],
+    "trivialaugment": [Step("TrivialAugmentWide"), Step("RandomErasing", (0.1,))],
 }
 
 
@@ -47,15 +49,21 @@ class Stock:
         return self.num_workers + 1
 
     def shared_bytes(self, job: Job) -> int:
-        """What it holds in /dev/shm."""
+        """Returns what it holds in /dev/shm."""
         return self.num_workers and (self.num_workers * self.prefetch_factor + 1) * job.batch_bytes
 
-    def call(self) -> tuple[str, list[str]]:
-        options = [f"prefetch_factor={self.prefetch_factor}"] * (self.prefetch_factor != 2)
-        options += ["persistent_workers=True"] * self.persistent_workers
-        options += ["worker_init_fn=readers.pin_worker"] * self.pin_worker
-        options = [f"num_workers={self.num_workers}", *(options if self.num_workers else [])]
-        return "torch.utils.data.DataLoader", options + ["pin_memory=True"] * self.pin_memory
+    def options(self) -> dict[str, Any]:
+        """Returns those that differ from DataLoader's defaults."""
+        options: dict[str, Any] = {"num_workers": self.num_workers}
+        if self.num_workers and self.prefetch_factor != 2:
+            options["prefetch_factor"] = self.prefetch_factor
+        if self.num_workers and self.persistent_workers:
+            options["persistent_workers"] = True
+        if self.num_workers and self.pin_worker:
+            options["worker_init_fn"] = "pin_worker"
+        if self.pin_memory:
+            options["pin_memory"] = True
+        return options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,41 +77,63 @@ class Ours:
     def shared_bytes(self, job: Job) -> int:
         return 0
 
-    def call(self) -> tuple[str, list[str]]:
-        options = {"threads": self.threads, "cache": self.cache}
-        return "readers.Loader", [f"{name}={value!r}" for name, value in options.items() if value]
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in {"threads": self.threads, "cache": self.cache}.items() if value}
 
 
 Setting = Stock | Ours
 
 
 def name_of(setting: Setting) -> str:
-    loader, options = setting.call()
-    return f"{loader.removeprefix('torch.utils.data.')}({', '.join(options)})"
+    return f"{'DataLoader' if isinstance(setting, Stock) else 'readers.Loader'}({_as_keywords(setting.options())})"
 
 
-def code_for(setting: Setting, job: Job) -> tuple[list[str], str]:
-    """The lines that make `loader`, and the one that leaves a batch's `images` normalized on the device."""
-    loader, options = setting.call()
-    dataset = [
-        repr(str(job.pack.root)),
-        *[f"split={job.split!r}"] * bool(job.split),
-        *["transform=augment"] * bool(job.crop),
-    ]
-    lines = ["import torch", *["from torchvision.transforms import v2"] * bool(job.crop), "", "import readers", ""]
-    lines.append(f"device = torch.device({'cuda' if job.cuda else 'cpu'!r})")
+def setup_for(setting: Setting, job: Job) -> Setup:
+    is_stock = isinstance(setting, Stock)
+    options = {"batch_size": job.batch_size, "shuffle": True, **setting.options()}
+    if is_stock and job.pack.header.field_of_kind("boxes") is not None:
+        options["collate_fn"] = "collate"
+    steps = []
     if job.crop:
-        steps = [f"v2.RandomResizedCrop({job.crop})", "v2.RandomHorizontalFlip()", *RECIPES[job.recipe]]
-        lines.append(f"augment = v2.Compose([{', '.join(steps)}])")
-    step, after = "images.to(device, non_blocking=True)", []
-    if isinstance(setting, Ours):
-        step, dataset, options = "", [*dataset, "normalize=True"], ["device=device", *options]
-    elif not job.pack.codec.is_normalized:
-        step, after = f"normalizer({step})", ["normalizer = dataset.normalizer.to(device)"]
-    if isinstance(setting, Stock) and job.pack.header.field_of_kind("boxes") is not None:
-        options.append("collate_fn=readers.collate")
-    lines.append(f"dataset = readers.LMDBDataset({', '.join(dataset)})")
-    lines.append(
-        f"loader = {loader}({', '.join(['dataset', f'batch_size={job.batch_size}', 'shuffle=True', *options])})"
+        steps = [Step("RandomResizedCrop", (job.crop,)), Step("RandomHorizontalFlip"), *RECIPES[job.recipe]]
+    return Setup(
+        root=str(job.pack.root),
+        split=job.split,
+        device="cuda" if job.cuda else "cpu",
+        steps=steps,
+        is_stock=is_stock,
+        options=options,
+        uses_normalizer=is_stock and not job.pack.codec.is_normalized,
     )
-    return lines + after, step and f"images = {step}"
+
+
+def code_for(setup: Setup) -> str:
+    """Returns a program that loads as the trial of `setup` did."""
+    lines, dataset = ["import torch"], [repr(setup.root)]
+    if setup.split:
+        dataset.append(f"split={setup.split!r}")
+    if setup.steps:
+        lines.append("from torchvision.transforms import v2")
+    lines += ["", "import readers", "", f"device = torch.device({setup.device!r})"]
+    if setup.steps:
+        steps = [f"v2.{name}({', '.join(map(repr, arguments))})" for name, arguments in setup.steps]
+        lines.append(f"augment = v2.Compose([{', '.join(steps)}])")
+        dataset.append("transform=augment")
+    if setup.is_stock:
+        loader = f"torch.utils.data.DataLoader(dataset, {_as_keywords(setup.options)})"
+        step = "images = images.to(device, non_blocking=True)"
+    else:
+        dataset.append("normalize=True")
+        loader, step = f"readers.Loader(dataset, {_as_keywords(setup.options)}, device=device)", "..."
+    lines += [f"dataset = readers.LMDBDataset({', '.join(dataset)})", f"loader = {loader}"]
+    if setup.uses_normalizer:
+        lines.append("normalizer = dataset.normalizer.to(device)")
+        step = "images = normalizer(images.to(device, non_blocking=True))"
+    return "\n".join([*lines, "for images, targets in loader:", f"    {step}"])
+
+
+def _as_keywords(options: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}=readers.{value}" if name in FUNCTION_OPTIONS else f"{name}={value!r}"
+        for name, value in options.items()
+    )

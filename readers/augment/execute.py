@@ -94,7 +94,10 @@ class Execution:
     run_on_device: Callable[[Program, Inputs], FusedImages] | None = None  # for the last segment
 
     def from_inputs(self, inputs: Inputs, read_targets: Callable[[Program], Any]) -> Samples:
-        """`read_targets` returns the stored targets after the first segment's program has moved them."""
+        """Runs the whole plan on images that are not yet decoded.
+
+        `read_targets` returns the stored targets after the first segment's program has moved them.
+        """
         segment = self.plan.first
         program = self._draw(segment, inputs)
         targets = read_targets(program)

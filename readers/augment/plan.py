@@ -60,7 +60,7 @@ class Segment:
     def draw(
         self, layout: Layout, keys: Callable[[], Array], read_boxes: ReadBoxes | None = None, grid: Array | None = None
     ) -> Program:
-        """`keys` returns the samples' random keys."""
+        """Draws each op's parameters into a program. `keys` returns the samples' random keys."""
         program = Program(layout, read_boxes, grid)
         for stream, op in enumerate(self.ops, self.first_stream):
             if op.draw:

@@ -50,7 +50,7 @@ class Program:
 
     @contextmanager
     def only(self, chosen: Array) -> Iterator[None]:
-        """Within it, geometry and edits leave the samples that are not `chosen` (bool [B]) as they are."""
+        """Makes geometry and edits meanwhile leave the samples that are not `chosen` (bool [B]) as they are."""
         outer = self.active
         self.active = chosen if outer is None else chosen & outer
         yield

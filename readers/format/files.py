@@ -19,7 +19,7 @@ LISTED_NAME = re.compile(r"(shard|index|skipped)[a-z0-9-]*-[0-9a-f]{16}\.(mdb|np
 
 
 def is_url(location: object) -> bool:
-    """pathlib leaves one of a URL's two slashes. A single letter is a drive."""
+    """Whether it starts with a scheme. pathlib leaves one of a URL's two slashes, and a single letter is a drive."""
     return bool(re.match(r"(\w+::)*[a-z][a-z0-9+]+:[/\\]", str(location), re.IGNORECASE))
 
 

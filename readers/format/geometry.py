@@ -58,7 +58,7 @@ class Geometry:
         return (x, y), (self.corner[1] - left * x, self.corner[0] - top * y)
 
     def before_turning(self, orientation: int) -> tuple[Box, Size]:
-        """`box` and `content` as the file stores them, so that only the small result needs turning."""
+        """Returns `box` and `content` as the file stores them, so that only the small result needs rotating."""
         transpose, mirror_x, mirror_y = TURNS[orientation]
         left, top, right, bottom = self.box
         height, width = self.source

@@ -53,7 +53,7 @@ class Header:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """Those of the first field that has any."""
+        """The class names of the first field that has any."""
         return next((field.classes for field in self.fields if field.classes), ())
 
     @property

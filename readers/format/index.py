@@ -43,7 +43,7 @@ CONTENT = np.dtype([("image", "<u8"), ("annotation", "<u8"), ("ambiguous", "u1")
 class Change(enum.IntEnum):
     """The bits of ORIGIN's `changes`."""
 
-    KEPT = 1
+    PASSTHROUGH = 1  # the source's JPEG is the record
     TURNED = 2
     CONVERTED = 4
     FLATTENED = 8

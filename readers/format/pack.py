@@ -44,7 +44,7 @@ class Pack:
 
     @property
     def directory(self) -> Path:
-        """For the commands that need the pack on a disk."""
+        """The pack's path, for the commands that need it on a disk."""
         refuse_url(Path(self.root))
         return Path(self.root)
 
@@ -78,7 +78,7 @@ class Pack:
         return self.ragged("paths").text(sample)
 
     def skipped(self) -> list[dict[str, Any]]:
-        """Each bad file's `path`, `reason`, `size_bytes` and `stamp`."""
+        """Returns each bad file's `path`, `reason`, `size_bytes` and `stamp`."""
         file = self.header.skipped
         with self.store.on_disk(file) as path:
             content = path.read_bytes()
@@ -86,11 +86,11 @@ class Pack:
         return list(map(json.loads, content.splitlines()))
 
     def split_names(self) -> list[str]:
-        """Each sample's split."""
+        """Returns each sample's split."""
         return [split.name for split in self.header.splits for _ in range(split.samples)]
 
     def split(self, name: str | None) -> range:
-        """The samples of a split, named in any letter case. A pack with one split needs no name."""
+        """Returns the samples of a split, named in any letter case. A pack with one split needs no name."""
         splits = self.header.splits
         start = 0
         for split in splits:
@@ -110,10 +110,10 @@ class Pack:
 
     def geometry(self, sample: int) -> Geometry:
         recipe = self.header.recipe
-        return plan_geometry(self.column("origins").item(sample)[2:4], recipe.size, recipe.fit)
+        return plan_geometry(_shape_of(self.column("origins"), sample), recipe.size, recipe.fit)
 
     def image_id(self, sample: int) -> int | str:
-        """The source's own, in a pack with boxes."""
+        """Returns the sample's id in the source, for a pack with boxes."""
         return BoxesKind.image_id(self, f"field{self.header.field_of_kind('boxes')}", sample)
 
     def source_geometry(self, sample: int) -> Geometry:
@@ -138,7 +138,7 @@ class Pack:
             raise self.undecodable(sample, error) from error
 
     def decode_field(self, number: int, sample: int, record: Array, shape: Size) -> Any:
-        field, canvas = self.header.fields[number], self.records.item(sample)[4:6]
+        field, canvas = self.header.fields[number], _shape_of(self.records, sample)
         return KINDS[field.kind].decode(field, record, shape, canvas, self.header.recipe)
 
     def read(self, sample: int, records: Array | None = None) -> tuple[Array, Size]:
@@ -159,7 +159,7 @@ class Pack:
 
     def wanted(self, samples: Array, positions: Array, columns: Iterable[str]) -> list[Wanted]:
         """Returns the records that those columns have of these samples, for `ReadAhead`."""
-        return [Wanted(self.store, i, positions, self.column(name)[samples]) for i, name in enumerate(columns)]
+        return [Wanted(self.store, i, positions, self.column(name).take(samples)) for i, name in enumerate(columns)]
 
     @contextmanager
     def holding(self, fetched: Fetched) -> Iterator[None]:
@@ -208,3 +208,7 @@ class Pack:
 
     def failure(self, sample: int, problem: str) -> PackError:
         return PackError(f"Cannot read sample {sample} ({self.path(sample)}) of {self.root}: {problem}")
+
+
+def _shape_of(table: Array, row: int) -> Size:
+    return table["height"].item(row), table["width"].item(row)

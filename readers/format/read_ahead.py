@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from functools import partial
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -62,10 +61,13 @@ class ReadAhead:
         self._sequence, self._wanted_for, self._columns = sequence, wanted_for, columns
         self._window_bytes, self._background = window_bytes, background
         self._is_resumed = is_resumed
+        # By slot. A record is None until it has come, and again once it is taken.
         self._is_planned = np.zeros(len(sequence) * columns, bool)
-        self._waiting, self._started = self._plan(), deque[tuple[int, Future[int]]]()
+        self._checksums = np.zeros(len(self._is_planned), np.uint64)
+        self._records = np.empty(len(self._is_planned), object)
+        self._lengths = np.zeros(len(self._is_planned), np.uint32)
+        self._waiting, self._started = self._plan(), deque[tuple[int, Future[None]]]()
         self._next = next(self._waiting, None)
-        self._ready: dict[int, tuple[int, bytes]] = {}  # by slot: the checksum and the record
         self._taken = self._started_bytes = self._used_bytes = 0
 
     @property
@@ -80,18 +82,20 @@ class ReadAhead:
         while self._started and self._started[0][0] < self._taken:
             due.append(self._started.popleft()[1])
         done, unfinished = wait(due, timeout, FIRST_EXCEPTION)
-        self._used_bytes += sum(future.result() for future in done)
+        for future in done:
+            future.result()
         if unfinished:
             raise TimeoutError
-        slots = range(start * self._columns, self._taken * self._columns)
-        taken = list(filter(None, map(self._ready.pop, slots, repeat(None))))
-        self._used_bytes += sum(len(record) for _, record in taken)
-        return dict(taken)
+        slots = slice(start * self._columns, self._taken * self._columns)
+        records, self._records[slots] = self._records[slots].tolist(), None
+        self._used_bytes += int(self._lengths[slots].sum())
+        fetched = zip(self._checksums[slots].tolist(), records, strict=True)
+        return {checksum: record for checksum, record in fetched if record is not None}
 
     def _start_reads(self) -> None:
         lead = min(_HELD_WINDOWS * self._window_bytes, _FIRST_LEAD_BYTES + _LEAD_PER_USED_BYTE * self._used_bytes)
         while (read := self._next) and (read.first < self._taken or self._started_bytes - self._used_bytes < lead):
-            self._started.append((read.first, self._background.submit(partial(_read_into, self._ready, read))))
+            self._started.append((read.first, self._background.submit(partial(_read_into, self._records, read))))
             self._started_bytes += read.size_bytes
             self._next = next(self._waiting, None)
 
@@ -115,23 +119,19 @@ class ReadAhead:
         is_open = ~self._is_planned[slots]
         if not is_open.any():
             return
-        slots, records = slots[is_open], records[is_open]
+        slots, records = slots[is_open], records.compress(is_open)
         order, starts = group_into_reads(records, is_frugal=self._is_resumed and not start)
         firsts = np.minimum.reduceat(slots[order], starts) // self._columns
         sizes = np.add.reduceat(records["length"][order], starts, dtype=np.int64)
         stops = np.append(starts[1:], len(order))
+        chosen = order[np.repeat(firsts < stop, stops - starts)]
+        self._is_planned[slots[chosen]] = True
+        self._checksums[slots[chosen]] = records["checksum"][chosen]
+        self._lengths[slots[chosen]] = records["length"][chosen]
         for i in np.flatnonzero(firsts < stop).tolist():
             rows = order[starts[i] : stops[i]]
-            self._is_planned[slots[rows]] = True
-            yield _Read(firsts.item(i), parts[0].store, sizes.item(i), slots[rows], records[rows])
+            yield _Read(firsts.item(i), parts[0].store, sizes.item(i), slots[rows], records.take(rows))
 
 
-def _read_into(ready: dict[int, tuple[int, bytes]], read: _Read) -> int:
-    """Returns the size in bytes of the records that did not come."""
-    pieces, slots = read.store.read_records(read.records), read.slots.tolist()
-    entries = zip(read.records["checksum"].tolist(), pieces, strict=True)
-    if None not in pieces:
-        ready.update(zip(slots, entries, strict=True))  # type: ignore[arg-type]
-        return 0
-    ready.update({slot: (key, piece) for slot, (key, piece) in zip(slots, entries, strict=True) if piece is not None})
-    return read.size_bytes - sum(map(len, filter(None, pieces)))
+def _read_into(records: Array, read: _Read) -> None:
+    records[read.slots] = np.fromiter(read.store.read_records(read.records), object, len(read.slots))

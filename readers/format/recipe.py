@@ -65,3 +65,8 @@ class Statistics:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+    def scale_and_shift(self, white: float) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Returns each channel's scale and shift, so that pixel * scale + shift normalizes pixels of 0..`white`."""
+        scale = tuple(1 / (std * white) for std in self.std)
+        return scale, tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True))

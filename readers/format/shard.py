@@ -49,7 +49,7 @@ def write_shard(path: Path, stem: str, values: Iterable[bytes]) -> tuple[File, l
 
 
 def read_shard(path: Path, keys: Iterable[int]) -> Iterator[bytes | None]:
-    """The values as py-lmdb sees them. Check the file's checksum first: LMDB crashes on a damaged one."""
+    """Yields the values as py-lmdb sees them. Check the file's checksum first: LMDB crashes on a damaged one."""
     with _open_for_reading(path) as database, database.begin() as transaction:
         for key in keys:
             yield transaction.get(encode_key(key))

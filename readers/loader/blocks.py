@@ -55,13 +55,13 @@ class BlockShuffle:
 
     def __init__(self, flat: FlatDataset) -> None:
         indices, sizes, packed = [np.empty(0, np.int64)], [np.empty(0, np.int64)], flat.packed()
-        for number, positions, own in flat.groups(np.arange(len(flat.index))):
+        for number, positions, local_indices in flat.groups(np.arange(len(flat.index))):
             if number in packed:
-                records = packed[number].pack.records[flat.pack_samples(number, own)]
+                records = packed[number].pack.records.take(flat.pack_samples(number, local_indices))
                 order = np.lexsort((records["offset"], records["shard"]))
                 block_of = blocks.blocks_of(records)[order]
             else:
-                order, block_of = np.arange(len(own)), np.arange(len(own)) // _OTHER_BLOCK_SAMPLES
+                order, block_of = np.arange(len(local_indices)), np.arange(len(local_indices)) // _OTHER_BLOCK_SAMPLES
             indices.append(positions[order])
             sizes.append(_run_lengths(block_of))
         self._indices, self._sizes = np.concatenate(indices), np.concatenate(sizes)
@@ -110,11 +110,11 @@ def _mixed(sizes: Array, window_blocks: int, rng: np.random.Generator) -> Array:
     """
     parts, done = [np.empty(0, np.int64)], 0
     for first, stop in pairwise(np.cumsum([0, *_window_sizes(len(sizes), window_blocks)]).tolist()):
-        own = sizes[first:stop]
-        block_of = np.repeat(np.arange(len(own)), own)
+        block_sizes = sizes[first:stop]
+        block_of = np.repeat(np.arange(len(block_sizes)), block_sizes)
         shuffled = np.argsort(block_of + rng.random(len(block_of)))
-        turns = np.arange(len(block_of)) - (np.cumsum(own) - own)[block_of]
-        times = (turns + rng.random(len(block_of))) / own[block_of]
+        turns = np.arange(len(block_of)) - (np.cumsum(block_sizes) - block_sizes)[block_of]
+        times = (turns + rng.random(len(block_of))) / block_sizes[block_of]
         parts.append(done + shuffled[np.argsort(times)])
         done += len(block_of)
     return np.concatenate(parts)

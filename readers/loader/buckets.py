@@ -30,8 +30,8 @@ def buckets_of(flat: FlatDataset) -> Array:
     for number, part in enumerate(flat.datasets):
         if len(getattr(part, "shapes", ())) != len(part):
             raise TypeError(f"Batching by shape needs the `shapes` of {type(part).__name__}: [len(dataset), 2].")
-        own, first = flat.owner == number, part.sample_numbers.start if has_plan(part) else 0
-        shapes[own] = np.asarray(part.shapes)[flat.index[own] - first]
+        in_part, first = flat.owner == number, part.sample_numbers.start if has_plan(part) else 0
+        shapes[in_part] = np.asarray(part.shapes)[flat.index[in_part] - first]
     return np.unique(shapes[:, 0] << 32 | shapes[:, 1], return_inverse=True)[1]
 
 

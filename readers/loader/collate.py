@@ -11,7 +11,7 @@ from torch.utils.data import default_collate
 from readers.augment.execute import Samples
 from readers.augment.images import concatenate
 from readers.augment.kernels.batch.pixels import device_dtype, upload
-from readers.collation import collate_targets, stay_apart
+from readers.collation import collate_targets, collate_with
 from readers.format.index import Array
 from readers.loader.threads import Threads
 
@@ -53,12 +53,12 @@ def collate_parts(parts: Sequence[Part], collate_fn: Callable[[list[Any]], Any] 
     whole = [sample for sample, _, _ in samples]
     if collate_fn:
         return threads.call(lambda: collate_fn(whole))
-    if type(whole[0]) not in (tuple, list):
-        return default_collate(whole)
-    images, *others = map(list, zip(*whole, strict=True))
-    if not (others and stay_apart(images, others[0])):
-        images = _stack_images(images, lambda i: samples[i][1].name(samples[i][2]), threads)
-    return [images, *map(collate_targets, others)]
+
+    def name(i: int) -> str:
+        _, part, place = samples[i]
+        return part.name(place)
+
+    return collate_with(whole, lambda images: _stack_images(images, name, threads))
 
 
 def _views_of(parts: Sequence[Part]) -> list[list[Part]]:
@@ -83,7 +83,7 @@ def _join_stacks(stacks: list[torch.Tensor], targets: list[Any], order: Array | 
     else:
         images = concatenate(stacks)
         images = images.view(device_dtype(images.dtype))[upload(order, images.device)].view(images.dtype)
-        joined = [target for own in targets for target in own]
+        joined = [target for part_targets in targets for target in part_targets]
         joined = [joined[position] for position in order]
     return [images.permute(0, 3, 1, 2), joined if isinstance(joined, torch.Tensor) else collate_targets(joined)]
 

@@ -60,10 +60,10 @@ def _measure(dataset: Any, indices: Array) -> Costs | None:
             break
     if not timings:
         return None
-    steps = {step for _, own in timings for step in own}
+    steps = {step for _, by_step in timings for step in by_step}
     return Costs(
         seconds=float(np.mean([seconds for seconds, _ in timings])),
-        step_seconds={step: float(np.mean([own[step] for _, own in timings])) for step in steps},
+        step_seconds={step: float(np.mean([by_step[step] for _, by_step in timings])) for step in steps},
         size_bytes=size_bytes,
         is_repeatable=is_repeatable,
     )

@@ -83,7 +83,7 @@ class Cuda:
         return batch
 
     def decode(self, records: Sequence[Array], slack: int) -> torch.Tensor:
-        """The JPEGs as planar images, one after another, then `slack` zeros."""
+        """Returns the JPEGs as planar images, one after another, then `slack` zeros."""
         tensors = list(map(torch.from_numpy, records))
         # nvJPEG writes from a stream of its own into memory allocated on ours. So ours is used for nothing else, and
         # must have finished reading the last batch, whose memory is about to be reused.

@@ -25,7 +25,7 @@ class Fetching:
 def with_records(
     batches: Iterable[Batch], flat: FlatDataset, readers: dict[int, PackReader], fetching: Fetching
 ) -> Generator[Batch]:
-    """A server's lasting fault ends the pass."""
+    """Yields the batches, each once its records have come. A server's lasting fault ends the pass."""
     window_blocks, is_resumed, timeout = fetching.window_blocks, fetching.is_resumed, fetching.timeout
     datasets = flat.packed().values()
     if not any(window_blocks or dataset.pack.store.is_remote for dataset in datasets):
@@ -48,10 +48,10 @@ def with_records(
 
 def _wanted(flat: FlatDataset, readers: dict[int, PackReader], indices: Array) -> list[Wanted]:
     wanted, packed = [], flat.packed()
-    for number, positions, own in flat.groups(indices):
+    for number, positions, local_indices in flat.groups(indices):
         if number not in packed:
             continue
-        samples = flat.pack_samples(number, own)
+        samples = flat.pack_samples(number, local_indices)
         images, *others = packed[number].pack.wanted(samples, positions, packed[number].record_columns)
         if number in readers and (is_cached := readers[number].is_cached(samples)).any():
             images = images._replace(positions=positions[~is_cached], records=images.records[~is_cached])

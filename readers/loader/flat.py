@@ -26,10 +26,10 @@ class FlatDataset:
         return same_datasets and np.array_equal(self.owner, other.owner) and np.array_equal(self.index, other.index)
 
     def groups(self, indices: Array) -> list[tuple[int, Array, Array]]:
-        """For each dataset with a share in `indices`: its number, the positions of its share, and their own indices."""
-        owners, own = self.owner[indices], self.index[indices]
+        """Returns each dataset's number, with the positions and the local indices of its share of `indices`."""
+        owners, local_indices = self.owner[indices], self.index[indices]
         found = np.unique(owners).tolist() if len(self.datasets) > 1 else [0]
-        return [(owner, positions := np.flatnonzero(owners == owner), own[positions]) for owner in found]
+        return [(owner, positions := np.flatnonzero(owners == owner), local_indices[positions]) for owner in found]
 
     def packed(self) -> dict[int, LMDBDataset]:
         """Returns, by number, the datasets that are a pack's samples in order. A subclass is taken to be so."""
@@ -39,10 +39,10 @@ class FlatDataset:
             if isinstance(dataset, LMDBDataset) and (has_plan(dataset) or len(dataset) == len(dataset.sample_numbers))
         }
 
-    def pack_samples(self, number: int, own: Array) -> Array:
+    def pack_samples(self, number: int, local_indices: Array) -> Array:
         """Returns the pack's sample numbers for entries of `index` that belong to one of `packed()`."""
         dataset = self.datasets[number]
-        return own if has_plan(dataset) else own + dataset.sample_numbers.start
+        return local_indices if has_plan(dataset) else local_indices + dataset.sample_numbers.start
 
 
 class Derived(Generic[Value]):

@@ -85,9 +85,9 @@ def samples_to_merge(flat: FlatDataset, plans: dict[int, Plan], cache: str | Non
 
 
 def jobs_of(batches: Iterable[Batch], merged_samples: int) -> Iterator[Job]:
-    """Each job prefetches for the next, and the first also for itself."""
-    for number, (own, following) in enumerate(pairwise(chain(_groups(batches, merged_samples), [[]]))):
-        yield Job(own, _indices(following if number else own + following))
+    """Groups the batches into jobs. Each job prefetches for the next, and the first also for itself."""
+    for number, (current, following) in enumerate(pairwise(chain(_groups(batches, merged_samples), [[]]))):
+        yield Job(current, _indices(following if number else current + following))
 
 
 def _groups(batches: Iterable[Batch], samples: int) -> Iterator[list[Batch]]:

@@ -292,12 +292,12 @@ class Loader:
         return replace(position, rank=rank, seen=seen.hexdigest())
 
     def _generator_state(self) -> tuple[int, ...] | None:
-        """A sampler with a generator of its own repeats an epoch only from the state in which it began it."""
+        """Returns the state of the sampler's own generator, from which alone it can repeat an epoch."""
         generator = samplers.generator_of(self.order.given_sampler)
         return tuple(generator.get_state().tolist()) if generator else None
 
     def _shape(self) -> dict[str, int | None]:
-        """What a position depends on."""
+        """Returns the sizes that a position depends on."""
         return {"samples": self.order.samples, "batch_size": self.batch_size, "world_size": self.order.ranks[1]}
 
     def _share_seed(self) -> None:
@@ -308,11 +308,11 @@ class Loader:
         if not self._ranks_talk:
             return
         if distributed() and dist.get_world_size() == world_size:
-            own = [self.seed, self.order.window_blocks]
+            choices = [self.seed, self.order.window_blocks]
             if self._seed_key is None:
-                self.seed, window_blocks = by_broadcast(own, self.device)
+                self.seed, window_blocks = by_broadcast(choices, self.device)
             else:  # the first pass may be one rank's peek, where a collective call would hang
-                self.seed, window_blocks = through_store(self._seed_key, own)
+                self.seed, window_blocks = through_store(self._seed_key, choices)
             self.order = replace(self.order, window_blocks=window_blocks)
             self._seed_is_shared = True
         elif self.order.shuffle or self.order.sampler is not None:

@@ -19,7 +19,10 @@ def uses_batch_kernels(device: torch.device) -> bool:
 
 
 def run_on_device(program: Program, pixels_of: Callable[[slice], Pixels], max_pixels: int) -> FusedImages:
-    """`pixels_of` returns some of the first images. A kernel works on no more than about `max_pixels` at once."""
+    """Runs the program with the batch kernels.
+
+    `pixels_of` returns some of the first images. A kernel works on no more than about `max_pixels` at once.
+    """
     shapes = program.shapes
     parts = _run_in_parts(slice(0, len(shapes)), program.first, program.passes, pixels_of, max_pixels)
     return DeviceImages(parts, shapes)

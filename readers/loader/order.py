@@ -44,7 +44,7 @@ class Batch:
 
     @property
     def seed(self) -> int:
-        """For users' code that works on this batch."""
+        """A seed for users' code that works on this batch."""
         return int(self.keys.view(np.uint64).sum())
 
 

@@ -84,13 +84,13 @@ class Threads:
             yield oldest()
 
     def share(self, work: Callable[[slice], Result], count: int, least: int = 1) -> list[Result]:
-        """`work` on consecutive parts of range(count), each of at least `least` entries."""
+        """Calls `work` on consecutive parts of range(count), each of at least `least` entries."""
         size = max(least, -(-count // self._count))
         parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
         return list(self._pools[1].map(work, parts)) if len(parts) > 1 else [work(part) for part in parts]
 
     def each(self, work: Callable[[int], Result], count: int) -> list[Result]:
-        """For work that may be slow: it stops between two samples when the pass ends."""
+        """Calls `work` for each sample. It stops between two samples when the pass ends, since the work may be slow."""
 
         def unless_stopped(i: int) -> Result:
             if self._stopped:
@@ -101,7 +101,7 @@ class Threads:
         return [result for part in parts for result in part]
 
     def each_call(self, work: Callable[[int], Result], count: int) -> list[Result]:
-        """For users' code, which may draw from the global generators."""
+        """Does as `each`, for users' code, which may draw from the global generators."""
 
         def call(i: int) -> Result:
             with self._turn or nullcontext(), drawing():
@@ -110,5 +110,5 @@ class Threads:
         return self.each(call, count)
 
     def call(self, work: Callable[[], Result]) -> Result:
-        """For users' code that works on a whole batch."""
+        """Calls users' code that works on a whole batch."""
         return self.each_call(lambda _: work(), 1)[0]

@@ -36,8 +36,8 @@ class BoxesTarget(Target):
         batch.objects = Objects(owners, has_area if batch.is_final else ~np.isnan(corners[:, 0]))
         own_boxes = batch.objects.by_sample(boxes, len(batch.samples))
         return [
-            _entries(own, tuple(canvas), batch.pack.image_id(sample), sample - batch.first)
-            for own, canvas, sample in zip(own_boxes, batch.shapes.tolist(), batch.samples, strict=True)
+            _entries(sample_boxes, tuple(canvas), batch.pack.image_id(sample), sample - batch.first)
+            for sample_boxes, canvas, sample in zip(own_boxes, batch.shapes.tolist(), batch.samples, strict=True)
         ]
 
 

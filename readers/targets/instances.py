@@ -25,7 +25,15 @@ class InstancesTarget(Target):
     def read(self, batch: Batch) -> list[Any]:
         count, moves = len(batch.samples), without_mask_fill(batch.moves)
         kept = batch.objects.by_sample(np.concatenate(super().read(batch)), count)
-        bounds = np.cumsum([0, *(len(own) * size for own, size in zip(kept, batch.shapes.prod(1), strict=True))])
+        bounds = np.cumsum(
+            [
+                0,
+                *(
+                    len(sample_instances) * size
+                    for sample_instances, size in zip(kept, batch.shapes.prod(1), strict=True)
+                ),
+            ]
+        )
         memory = batch.workers.memory(bounds.item(-1))
 
         def masks_of(i: int) -> dict[str, Any]:

@@ -39,8 +39,8 @@ class KeypointsTarget(Target):
             rows[is_mirrored] = rows[is_mirrored][:, self._flip()]
         by_sample = batch.objects.by_sample(rows, len(batch.samples))
         return [
-            _entries(own[..., :2], own[..., 2], canvas)
-            for own, canvas in zip(by_sample, batch.shapes.tolist(), strict=True)
+            _entries(sample_points[..., :2], sample_points[..., 2], canvas)
+            for sample_points, canvas in zip(by_sample, batch.shapes.tolist(), strict=True)
         ]
 
     def check(self, step: Transform) -> None:

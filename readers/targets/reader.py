@@ -26,19 +26,23 @@ class TargetReader:
 
     def __init__(self, pack: Pack, sample_numbers: range, fields: str | Sequence[str] | None) -> None:
         self._pack, self._first = pack, sample_numbers.start
-        own = {field.name: field for field in pack.header.fields}
+        stored_fields = {field.name: field for field in pack.header.fields}
         if not isinstance(fields, str | list | tuple | None):
             raise TypeError(f"fields must be a name or a list of names, not {type(fields).__name__}.")
-        names = list(own if fields is None else [fields] if isinstance(fields, str) else fields)
+        names = list(stored_fields if fields is None else [fields] if isinstance(fields, str) else fields)
         for name in names:
-            if name not in own | BUILT_IN:
-                raise ValueError(f"{pack.root} has no field {name!r}. It has: {', '.join(map(repr, own | BUILT_IN))}.")
-        needed = {TARGETS[own[name].kind].needs for name in names if name in own}
-        self.names = list(dict.fromkeys([*(name for name, field in own.items() if field.kind in needed), *names]))
-        chosen = [own[name] for name in self.names if name in own]
+            if name not in stored_fields | BUILT_IN:
+                raise ValueError(
+                    f"{pack.root} has no field {name!r}. It has: {', '.join(map(repr, stored_fields | BUILT_IN))}."
+                )
+        needed = {TARGETS[stored_fields[name].kind].needs for name in names if name in stored_fields}
+        self.names = list(
+            dict.fromkeys([*(name for name, field in stored_fields.items() if field.kind in needed), *names])
+        )
+        chosen = [stored_fields[name] for name in self.names if name in stored_fields]
         is_dict = len(self.names) > 1 if fields is None else not isinstance(fields, str)
         self._is_dict = is_dict or any(TARGETS[field.kind].is_spread for field in chosen)
-        self._targets = [self._target(name, own.get(name)) for name in self.names]
+        self._targets = [self._target(name, stored_fields.get(name)) for name in self.names]
         self.traits = frozenset[str]().union(*(target.traits for target in self._targets))
         self.is_spatial = any(KINDS[field.kind].is_spatial for field in chosen)
         # The built-in fields have no classes of their own.

@@ -62,7 +62,7 @@ class Target:
         return step
 
     def around(self, step: Transform, call: Transform) -> Transform:
-        """`call` runs a step that is not fused on `(image, target)`. Returns what to call instead."""
+        """Returns what to call in place of `call`, which runs a step that is not fused on `(image, target)`."""
         return call
 
     def after(self, step: Transform, target: Any) -> Any:

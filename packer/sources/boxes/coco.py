@@ -79,18 +79,18 @@ def open_coco(options: Options, names: Sequence[str] = ()) -> Source:
     if others:
         raise BuildError(f"The files {', '.join(names[:5])} hold different kinds of labels. Give one as the source.")
     finder, entries, notes = Finder(root, options), list[tuple[Item, Any]](), []
-    beside = {
+    neighbours = {
         name: [posixpath.join(posixpath.dirname(name), path) for path in document.paths]
         for name, document in documents.items()
     }
     # If one file lies among its images, so do those of its name in other folders, even where their images are gone.
-    among_images = {posixpath.basename(name) for name in names if any(map(finder.exact, beside[name]))}
+    among_images = {posixpath.basename(name) for name in names if any(map(finder.exact, neighbours[name]))}
     categories: dict[str, int] = {}
     for (name, document), split in zip(documents.items(), splits, strict=True):
         for category, class_name in document.classes.items():
             if categories.setdefault(class_name, category) != category:
                 raise BuildError(f"{home / name} gives {class_name!r} another id than the other splits do. Mend it.")
-        paths = beside[name] if posixpath.basename(name) in among_images else document.paths
+        paths = neighbours[name] if posixpath.basename(name) in among_images else document.paths
         items = finder.items(paths, [split] * len(paths), home / name)
         if paths and are_all_missing(items):
             raise BuildError(f"No image of {name}, such as {paths[0]!r}, is in {root}. Give their folder with --root.")
@@ -185,7 +185,7 @@ def _compacted(entry: dict[str, Any]) -> dict[str, Any]:
                 entry["segmentation"] = Rle(int(shape["size"][0]), int(shape["size"][1]), counts)
             else:  # A piece with under three corners covers nothing, and real files have a few.
                 pieces = shape if isinstance(shape[0], list) else [shape]
-                entry["segmentation"] = tuple(map(polygon_of, [own for own in pieces if len(own) > 4] or pieces))
+                entry["segmentation"] = tuple(map(polygon_of, [piece for piece in pieces if len(piece) > 4] or pieces))
         except (ValueError, LookupError, TypeError, OverflowError) as error:
             entry["segmentation"] = f"a segmentation is no list of polygons or RLE mask: {error}"
     return entry
@@ -215,7 +215,7 @@ def _column_of(annotations: Sequence[dict[str, Any]]) -> str | None:
 
 
 def _id(value: Any) -> Any:
-    """pandas writes 7 as 7.0."""
+    """Returns the id in one form, also if it is written as 7.0, as pandas does."""
     if isinstance(value, list | dict):
         raise ValueError("an id is neither a number nor a text")
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -80,7 +80,7 @@ def numbers(values: Iterable[Any]) -> list[float]:
 
 
 def declared_shape(height: Any, width: Any) -> tuple[int, int] | None:
-    """Some tools write 0 or nothing when they do not know."""
+    """Returns the shape, or None where a tool has written 0 or nothing because it did not know."""
     sides = [round(side) for side in numbers([height or 0, width or 0])]
     return (sides[0], sides[1]) if all(sides) else None
 
@@ -94,7 +94,10 @@ def box_source(
     options: Options,
     keypoints: dict[str, Any] | None = None,
 ) -> Source:
-    """`categories` has the class names in order, each with the source's own id. `keypoints` are their details."""
+    """Returns a source whose label is boxes.
+
+    `categories` has the class names in order, each with the source's own id. `keypoints` are their details.
+    """
     if not entries or not categories:
         problem = next((f" {objects.problem}." for _, objects in entries if objects.problem), "")
         raise BuildError(f"The {kind.upper()} dataset in {root} has no {'classes' if entries else 'images'}.{problem}")

@@ -136,13 +136,13 @@ def _images(options: Options, root: Path, path: Path, split: str) -> Iterator[It
 
 def _label_file(root: Path, image: str) -> Path | None:
     """Looks under labels/ in place of each images/ of the path, from the last, and then beside the image."""
-    beside = posixpath.splitext((root / image).as_posix())[0] + ".txt"
-    starts = [match.end() for match in re.finditer("(?i)/(?=images/)", beside)]
+    sidecar = posixpath.splitext((root / image).as_posix())[0] + ".txt"
+    starts = [match.end() for match in re.finditer("(?i)/(?=images/)", sidecar)]
     for start in reversed(starts):
         for folder in ("labels", "Labels"):
-            if (path := Path(beside[:start] + folder + beside[start + len("images") :])).exists():
+            if (path := Path(sidecar[:start] + folder + sidecar[start + len("images") :])).exists():
                 return path
-    return _first_there(Path(beside))
+    return _first_there(Path(sidecar))
 
 
 def _unused_label_files(used: Collection[Path]) -> list[Path]:
@@ -200,7 +200,7 @@ def _objects(item: Item, file: Path | None, reading: _Reading, left_out: Counter
             if reading.keypoint_count:
                 keypoints.append(_keypoints(numbers(cells[5:]), reading.keypoint_count))
             elif wants_polygons and len(cells) == 5:
-                raise ValueError("it is a box without an outline")
+                raise ValueError("it is a box without a polygon")
             elif wants_polygons:
                 polygons.append((polygon_of(numbers(cells[1:])),))
             else:

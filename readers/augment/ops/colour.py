@@ -93,7 +93,10 @@ def _gaussian_blur(step: Any, state: ImageState) -> Op:
 
 
 def _random_edit(kind: int, amount_of: Callable[[Any, ImageState], float | None] = lambda step, state: 0) -> OpMaker:
-    """For a transform that makes one edit with the probability `p`. The amount is None if torchvision refuses it."""
+    """Returns the op of a transform that makes one edit with the probability `p`.
+
+    The amount is None if torchvision refuses it.
+    """
 
     def maker(step: Any, state: ImageState) -> Op | None:
         amount = amount_of(step, state)

@@ -99,7 +99,7 @@ def _random_order(op_for: OpMaker, step: Any, state: ImageState) -> Op | None:
 
 
 def _preset(op_for: OpMaker, step: Any, state: ImageState) -> Op | None:
-    """For `weights.transforms()`."""
+    """Fuses the preset that `weights.transforms()` returns."""
     steps = []
     if getattr(step, "resize_size", None):
         steps.append(v1.Resize(step.resize_size, step.interpolation, antialias=step.antialias))

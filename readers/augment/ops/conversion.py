@@ -89,11 +89,11 @@ def _keeps_targets(dtypes: dict[Any, Any], state: ImageState) -> bool:
     """Whether a `ToDtype` names only the dtypes that stored masks and boxes have anyway."""
     if state.targets is not Targets.STORED or "others" not in dtypes or for_type(dtypes, torch.Tensor):
         return False
-    own = {
+    by_type = {
         tv_tensors.Mask: None if "instances" in state.traits else torch.int64,
         tv_tensors.BoundingBoxes: torch.float32,
     }
-    return all(for_type(dtypes, kind) in (None, dtype) for kind, dtype in own.items())
+    return all(for_type(dtypes, kind) in (None, dtype) for kind, dtype in by_type.items())
 
 
 def _normalize(step: Any, state: ImageState) -> Op | None:
@@ -106,10 +106,10 @@ def _normalize(step: Any, state: ImageState) -> Op | None:
 
 
 def _pack_normalize(step: PackNormalize, state: ImageState) -> Op | None:
-    mean, std = torch.tensor([step.statistics.mean, step.statistics.std], dtype=torch.float64, device="cpu")
-    if len(mean) != state.channels or (state.dtype.is_floating_point and not state.is_unit_range):
+    if len(step.statistics.mean) != state.channels or (state.dtype.is_floating_point and not state.is_unit_range):
         return None  # the step itself looks at the values, and says what is wrong
-    return scale_shift(state, torch.float32, 1 / (std * state.white), -mean / std)
+    scale, shift = torch.tensor(step.statistics.scale_and_shift(state.white), dtype=torch.float64, device="cpu")
+    return scale_shift(state, torch.float32, scale, shift)
 
 
 def boxes_only(step: Any, state: ImageState) -> Op | None:

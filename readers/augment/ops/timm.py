@@ -107,11 +107,11 @@ def _policy(ops: Sequence[Any], state: ImageState, choose: Callable[[SampleRng],
         normal, for_level, for_amount, for_warp = rng.normal(count), *(rng.uniform(count) for _ in range(3))
         actions, warps, amounts = np.zeros_like(chosen), np.zeros_like(chosen), np.zeros(chosen.shape)
         for number in set(applied.ravel().tolist()) - {-1}:
-            op, own = ops[number], (applied == number).nonzero()
-            actions[own], amounts_of = _AMOUNTS[op.name]
-            levels = _levels(op, normal[own], for_level[own])
-            amounts[own] = amounts_of(levels, for_amount[own], program.shapes[own[0]], op.hparams)
-            warps[own] = warps_of[number][(for_warp[own] * len(warps_of[number])).astype(np.int64)]
+            op, places = ops[number], (applied == number).nonzero()
+            actions[places], amounts_of = _AMOUNTS[op.name]
+            levels = _levels(op, normal[places], for_level[places])
+            amounts[places] = amounts_of(levels, for_amount[places], program.shapes[places[0]], op.hparams)
+            warps[places] = warps_of[number][(for_warp[places] * len(warps_of[number])).astype(np.int64)]
         table = edits_of_actions(actions, amounts, warps, program.shapes)
         table[..., FILL:] = fills[chosen]
         program.add_edits(_as_box_blurs(table) if blurs else table)

@@ -12,5 +12,5 @@ CODECS: dict[str, type[Codec]] = {"jpeg": JpegCodec, "raw": RawCodec, "float16":
 
 
 def make_codec(recipe: Recipe, statistics: Statistics | None = None) -> Codec:
-    """Only a codec that `is_normalized` needs the `statistics`."""
+    """Returns the recipe's codec. Only a codec that `is_normalized` needs the `statistics`."""
     return CODECS[recipe.codec](recipe, statistics)

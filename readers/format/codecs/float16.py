@@ -21,14 +21,13 @@ class Float16Codec(RawCodec):
     def decode_plain(self, record: Array, shape: Size) -> Array:
         assert self.statistics
         pixels = self.decode(record, shape)
-        scale, shift = (
-            255 * np.tile(v, shape[1]).astype(np.float32) for v in (self.statistics.std, self.statistics.mean)
-        )
-        levels = pixels.reshape(len(pixels), -1).astype(np.float32) * scale + shift
+        scale, shift = np.tile(np.array(self.statistics.scale_and_shift(255), np.float32), shape[1])
+        levels = (pixels.reshape(len(pixels), -1).astype(np.float32) - shift) / scale
         return np.rint(levels).clip(0, 255).astype(np.uint8).reshape(pixels.shape)
 
 
 @lru_cache(maxsize=1)
 def _normalized_levels(statistics: Statistics) -> Array:
     """Returns each channel's 256 values, one channel after another."""
-    return ((np.arange(256)[:, None] / 255 - statistics.mean) / statistics.std).T.astype("<f2").ravel()
+    scale, shift = statistics.scale_and_shift(255)
+    return (np.arange(256)[:, None] * np.array(scale) + shift).T.astype("<f2").ravel()

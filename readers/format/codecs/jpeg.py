@@ -32,8 +32,8 @@ class JpegCodec(Codec):
         return pixels
 
     def decode_preview(self, record: Array, shape: Size, side: int) -> tuple[Array, int]:
-        by = next((by for by in (8, 4, 2) if min(shape) >= by * side), 1)
-        return decode_reduced(record, *shape, by, self._colours), by
+        reduction = next((reduction for reduction in (8, 4, 2) if min(shape) >= reduction * side), 1)
+        return decode_reduced(record, *shape, reduction, self._colours), reduction
 
     def decode_into(self, records: Records, shapes: Array, out: Array) -> None:
         offsets, colours = offsets_of(shapes, self.channels).tolist(), self._colours
@@ -57,26 +57,27 @@ class JpegCodec(Codec):
         return "RGB" if self.channels == 3 else "GRAY"
 
     def _encode_with_markers(self, pixels: Array) -> bytes:
-        """simplejpeg writes no markers. One after about six 8x8 blocks costs 2 to 7% in size."""
-        from PIL import Image
+        """Encodes with Pillow, since simplejpeg writes no markers. One every six 8x8 blocks costs 2 to 7% in size."""
+        from readers.format.pillow import as_pillow
 
         if self.channels == 1:
-            image, options = Image.fromarray(pixels[..., 0]), {"restart_marker_blocks": 4}
+            options = {"restart_marker_blocks": 4}
         else:
             chroma = self.recipe.chroma
-            image = Image.fromarray(pixels)
             options = {"restart_marker_blocks": 2 if chroma == "444" else 1, "subsampling": _PILLOW_CHROMAS[chroma]}
         stream = io.BytesIO()
-        image.save(stream, "JPEG", quality=self.recipe.quality, **options)
+        as_pillow(pixels).save(stream, "JPEG", quality=self.recipe.quality, **options)
         return stream.getvalue()
 
 
 _PILLOW_CHROMAS = {"444": 0, "422": 1, "420": 2}
 
 
-def decode_reduced(data: Array | bytes, height: int, width: int, by: int, colours: str = "RGB") -> Array:
-    """Decodes a JPEG of that shape at 1/`by` (1, 2, 4 or 8) of it, rounded up, which skips most of the arithmetic."""
-    return simplejpeg.decode_jpeg(data, colours, min_height=-(-height // by), min_width=-(-width // by), min_factor=by)
+def decode_reduced(data: Array | bytes, height: int, width: int, reduction: int, colours: str = "RGB") -> Array:
+    """Decodes a JPEG of that shape at 1/`reduction` (1, 2, 4 or 8) of it, rounded up. That skips most arithmetic."""
+    return simplejpeg.decode_jpeg(
+        data, colours, min_height=-(-height // reduction), min_width=-(-width // reduction), min_factor=reduction
+    )
 
 
 def _check_shape(pixels: Array, shape: Size) -> None:

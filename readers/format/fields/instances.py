@@ -41,7 +41,7 @@ class Instances(NamedTuple):
                 raise ValueError(f"its instances and their overlaps make over {MOST_REGIONS:,} regions")
             regions[window][is_covered] = len(instances_in) + places
             instances_in += [[*instances_in[region], instance] for region in covered.tolist()]
-        members = [(region, instance) for region, own in enumerate(instances_in) for instance in own]
+        members = [(region, instance) for region, covering in enumerate(instances_in) for instance in covering]
         return cls(regions, np.array(members, "<u2").reshape(-1, 2))
 
     def mask(self, instance: int) -> Array:

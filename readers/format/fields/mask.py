@@ -17,7 +17,10 @@ _LONGEST_RUN = 255
 
 
 def encode_mask(ids: Array) -> bytes:
-    """[H, W] ids as runs, which decode ten times as fast as zlib: the bytes per id, all lengths, then all ids."""
+    """Encodes [H, W] ids as runs: the bytes per id, all lengths, then all ids.
+
+    Runs decode ten times as fast as zlib.
+    """
     flat = ids.ravel()
     changes = np.empty(len(flat), bool)
     np.not_equal(flat[1:], flat[:-1], out=changes[1:])
@@ -29,7 +32,7 @@ def encode_mask(ids: Array) -> bytes:
 
 
 def decode_mask(data: Array, height: int, width: int) -> Array:
-    """uint8 or uint16 [H, W]. Raises ValueError unless `data` holds a mask of that shape."""
+    """Returns uint8 or uint16 [H, W]. Raises ValueError unless `data` holds a mask of that shape."""
     ids_start = 1 + (len(data) - 1) // (1 + data.item(0))
     return np.repeat(data[ids_start:].view("u1" if data[0] == 1 else "<u2"), data[1:ids_start]).reshape(height, width)
 

@@ -47,11 +47,16 @@ def group_into_reads(records: Array, *, is_frugal: bool) -> tuple[Array, Array]:
 def cut_records(content: bytes, start: int, records: Array) -> Sequence[bytes | None]:
     """Returns each RECORD's bytes, or None if it fails its checksum. `content` begins at `start` in their shard."""
     starts = records["offset"].astype(np.int64) - start
-    pieces = [content[a:b] for a, b in zip(starts.tolist(), (starts + records["length"]).tolist(), strict=True)]
+    stops = starts + records["length"]
+    return checked([content[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)], records)
+
+
+def checked(pieces: list[bytes], records: Array) -> Sequence[bytes | None]:
+    """Returns the pieces, with None in place of each that fails its RECORD's checksum."""
     found, expected = list(map(checksum, pieces)), records["checksum"].tolist()
     if found == expected:
         return pieces
-    return [piece if own == right else None for piece, own, right in zip(pieces, found, expected, strict=True)]
+    return [piece if actual == right else None for piece, actual, right in zip(pieces, found, expected, strict=True)]
 
 
 class BlockSpans:
@@ -60,11 +65,13 @@ class BlockSpans:
     def __init__(self, columns: Sequence[Array]) -> None:
         """Takes all of a pack's columns of RECORDs."""
         blocks = list(map(blocks_of, columns))
-        self._blocks = np.unique(np.concatenate([own[np.diff(own, prepend=-1) != 0] for own in blocks]))
+        self._blocks = np.unique(
+            np.concatenate([column_blocks[np.diff(column_blocks, prepend=-1) != 0] for column_blocks in blocks])
+        )
         self._starts = np.full(len(self._blocks), np.iinfo(np.uint64).max, np.uint64)
         self._stops = np.zeros(len(self._blocks), np.uint64)
-        for records, own in zip(columns, blocks, strict=True):
-            rows = self._blocks.searchsorted(own)
+        for records, column_blocks in zip(columns, blocks, strict=True):
+            rows = self._blocks.searchsorted(column_blocks)
             np.minimum.at(self._starts, rows, np.ascontiguousarray(records["offset"]))
             np.maximum.at(self._stops, rows, records["offset"] + records["length"])
 

@@ -14,12 +14,17 @@ from readers.format.stores import blocks
 from readers.format.stores.files import hold_file, map_file, open_file
 from readers.format.stores.handles import Handles
 from readers.format.stores.successor import Successor
+from readers.machine import usable_cores
+
+# A larger record is quicker to read with a system call of its own than to copy out of its block.
+_WORTH_A_CALL_BYTES = 64 << 10
+_MAX_READS = 8
 
 
 class LocalStore:
     """A `Store` that outlives an update: it holds on to its own index, and follows records to other shards."""
 
-    is_remote, concurrency = False, 8
+    is_remote = False
     _expects_blocks = False
 
     def __init__(self, root: Path, header: Header, columns: dict[str, Array] | None = None) -> None:
@@ -32,6 +37,11 @@ class LocalStore:
         for name in header.index.keys() - self._columns.keys():
             with suppress(PackError):  # it is raised if the column is used
                 self._columns[name] = hold_file(root, header.index[name])
+
+    @property
+    def concurrency(self) -> int:
+        """More threads than cores would mostly wait for the GIL."""
+        return min(max(2, usable_cores()), _MAX_READS)
 
     def __reduce__(self) -> tuple[object, ...]:
         retired = self._successor.retired_columns() & self._columns.keys()
@@ -56,7 +66,7 @@ class LocalStore:
         """All are mapped already."""
 
     def read_into(self, out: Array, shard: int, offset: int, checksum: int) -> None:
-        """The record's `checksum` finds it if it has moved."""
+        """Fills `out` with a record, which its `checksum` finds if it has moved."""
         try:
             handle = self._handles[shard]
             if self._expects_blocks and sys.platform == "linux":
@@ -73,7 +83,12 @@ class LocalStore:
     def read_records(self, records: Array) -> Sequence[bytes | None]:
         start, stop = blocks.span_of(records)
         try:
-            return blocks.cut_records(self._handles[int(records["shard"][0])].read(start, stop), start, records)
+            handle = self._handles[int(records["shard"][0])]
+            if sys.platform != "linux" or stop - start < _WORTH_A_CALL_BYTES * len(records):
+                return blocks.cut_records(handle.read(start, stop), start, records)
+            os.posix_fadvise(handle.descriptor, start, stop - start, os.POSIX_FADV_WILLNEED)
+            spans = records[["offset", "length"]].tolist()
+            return blocks.checked([handle.read(offset, offset + length) for offset, length in spans], records)
         except (PackError, OSError):
             return [None] * len(records)
 

@@ -110,10 +110,10 @@ class RemoteStore:
         return None
 
     def prefetch(self, records: Array) -> None:
-        """The operating system has no part in it."""
+        """Does nothing, since the operating system does not cache a remote pack."""
 
     def evict(self, records: Array) -> None:
-        """The operating system has no part in it."""
+        """Does nothing, since the operating system does not cache a remote pack."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_spans"}

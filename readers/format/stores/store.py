@@ -14,7 +14,10 @@ class Store(Protocol):
 
     root: Path | str  # a URL comes without its credentials
     is_remote: bool
-    concurrency: int  # how many reads at once keep it busy
+
+    @property
+    def concurrency(self) -> int:
+        """How many reads at once keep it busy."""
 
     def check_size(self, file: File) -> None:
         """Raises PackError unless the file is there, at its listed size."""

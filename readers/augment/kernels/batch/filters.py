@@ -22,8 +22,8 @@ def _matrices(group: Group, axis: int, mode: str) -> torch.Tensor:
     each = [blur_weights(edit, axis) for edit in group.edits]
     radius, size = max(map(len, each)) - 1, group.images.shape[1 + axis]
     weights = np.zeros((len(each), radius + 1), np.float32)
-    for row, own in zip(weights, each, strict=True):
-        row[: len(own)] = own
+    for row, sample_taps in zip(weights, each, strict=True):
+        row[: len(sample_taps)] = sample_taps
     shares = upload(np.concatenate([weights[:, :0:-1], weights], 1), group.device)[:, None].expand(-1, size, -1)
     wanted = torch.arange(size, device=group.device)[:, None] + torch.arange(-radius, radius + 1, device=group.device)
     sources = source_positions(wanted, (group.height, group.width)[axis][..., 0].long(), mode)

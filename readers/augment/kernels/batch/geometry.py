@@ -28,7 +28,7 @@ def source_positions(wanted: torch.Tensor, length: torch.Tensor, mode: str) -> t
 
 
 def _rows(pixels: Pixels, corners: Array, rows: torch.Tensor, width: int) -> torch.Tensor:
-    """[B, C, R, width]: the rows `rows` ([B, R]) of each image, counted from its corner."""
+    """Returns [B, C, R, width]: the rows `rows` ([B, R]) of each image, counted from its corner."""
     origins = pixels.start + corners[:, 0] * pixels.row_step + corners[:, 1] * pixels.column_step
     planes = origins[:, None] + pixels.channel_step[:, None] * np.arange(pixels.channels)
     table = upload(np.column_stack([pixels.row_step, planes]), rows.device)[..., None]
@@ -41,7 +41,7 @@ def _rows(pixels: Pixels, corners: Array, rows: torch.Tensor, width: int) -> tor
 
 
 def _walk(stage: Stage) -> tuple[Array, Array]:
-    """[2, B] each: where the first output row and column lie in the resized window, and the step to the next."""
+    """Returns where the first output row and column lie in the resized window, and the step to the next, as [2, B]."""
     return (stage.table[:, OFFSET] + stage.table[:, FLIP] * (stage.table[:, OUT] - 1)).T, 1 - 2 * stage.table[:, FLIP].T
 
 
@@ -98,7 +98,7 @@ def _resize(pixels: Pixels, stage: Stage, stored: torch.dtype) -> torch.Tensor:
 
 
 def _weights(stage: Stage, size: int, source_size: int, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-    """[2, B, size, source_size]: each output row's and column's share of each source row and column."""
+    """Returns [2, B, size, source_size]: each output row's and column's share of each source row and column."""
     scale = (stage.table[:, LENGTH] / stage.table[:, FULL]).T
     blur = np.maximum(scale, 1)
     radii = np.broadcast_to(np.asarray(stage.radii), blur.shape)

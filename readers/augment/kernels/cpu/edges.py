@@ -34,25 +34,25 @@ def source_positions(length: int, offset: int, count: int, flip: int, mode: int)
 
 
 @helper
-def with_margins(image: Any, height: int, width: int, channels: int, above: int, beside: int, mode: int) -> Array:
+def with_margins(image: Any, height: int, width: int, channels: int, margin_y: int, margin_x: int, mode: int) -> Array:
     """Returns a float32 copy with margins on all sides. Each of its rows of values ends in two vectors of zeros."""
-    rows = source_positions(height, -above, height + 2 * above, 0, mode)
-    columns = source_positions(width, -beside, width + 2 * beside, 0, mode)
+    rows = source_positions(height, -margin_y, height + 2 * margin_y, 0, mode)
+    columns = source_positions(width, -margin_x, width + 2 * margin_x, 0, mode)
     values = len(columns) * channels
     floats = np.empty((len(rows), values + 2 * LANES), np.float32)
     for y in range(len(rows)):
         row = advance(start_of(floats), y * floats.shape[1])
-        convert(advance(row, beside * channels), advance(image, rows[y] * width * channels), width * channels)
-        fill_margins(row, columns, beside, channels)
+        convert(advance(row, margin_x * channels), advance(image, rows[y] * width * channels), width * channels)
+        fill_margins(row, columns, margin_x, channels)
         for at in range(2 * LANES):
             row[values + at] = 0
     return floats
 
 
 @inline
-def fill_margins(row: Any, columns: Array, beside: int, channels: int) -> None:
-    """Fills the `beside` pixels at each end of a row from those between. `columns` has their `source_positions`."""
-    for margin in range(2 * beside):
-        x = margin if margin < beside else len(columns) - 2 * beside + margin
+def fill_margins(row: Any, columns: Array, margin_x: int, channels: int) -> None:
+    """Fills the `margin_x` pixels at each end of a row from those between. `columns` has their `source_positions`."""
+    for margin in range(2 * margin_x):
+        x = margin if margin < margin_x else len(columns) - 2 * margin_x + margin
         for channel in range(channels):
-            row[x * channels + channel] = row[(beside + columns[x]) * channels + channel]
+            row[x * channels + channel] = row[(margin_x + columns[x]) * channels + channel]

@@ -20,23 +20,23 @@ def blur(images: Array, edits: Array, channels: int, white: float, like: Array) 
             continue
         image, height, width = pointer(images[i, 0], like), images[i, 2], images[i, 3]
         down, across = blur_weights(edits[i], 0), blur_weights(edits[i], 1)
-        above, beside = len(down) - 1, len(across) - 1
+        margin_y, margin_x = len(down) - 1, len(across) - 1
         mode = REFLECT if edits[i, KIND] == GAUSSIAN_BLUR else EDGE
-        rows = source_positions(height, -above, height + 2 * above, 0, mode)
-        columns = source_positions(width, -beside, width + 2 * beside, 0, mode)
+        rows = source_positions(height, -margin_y, height + 2 * margin_y, 0, mode)
+        columns = source_positions(width, -margin_x, width + 2 * margin_x, 0, mode)
         values = width * channels
         # A row stays in the ring for as long as other rows need it, so the image can be overwritten.
-        ring = np.zeros((2 * above + 1, padded(values)), np.float32)
-        margin = padded(beside * channels)
+        ring = np.zeros((2 * margin_y + 1, padded(values)), np.float32)
+        margin = padded(margin_x * channels)
         blurred_down, blurred = np.zeros(ring.shape[1] + 2 * margin, np.float32), np.empty(ring.shape[1], np.float32)
-        row_starts, taps_across = rows % len(ring) * ring.shape[1], np.arange(-beside, beside + 1) * channels
-        for y in range(-above, height):
-            if y + above < height:
-                convert(start_of(ring[(y + above) % len(ring)]), advance(image, (y + above) * values), values)
+        row_starts, taps_across = rows % len(ring) * ring.shape[1], np.arange(-margin_x, margin_x + 1) * channels
+        for y in range(-margin_y, height):
+            if y + margin_y < height:
+                convert(start_of(ring[(y + margin_y) % len(ring)]), advance(image, (y + margin_y) * values), values)
             if y >= 0:
                 middle = advance(start_of(blurred_down), margin)
                 _filter(middle, start_of(ring), values, down, row_starts[y:])
-                fill_margins(advance(middle, -beside * channels), columns, beside, channels)
+                fill_margins(advance(middle, -margin_x * channels), columns, margin_x, channels)
                 _filter(start_of(blurred), middle, values, across, taps_across)
                 convert(advance(image, y * values), start_of(blurred), values)
 

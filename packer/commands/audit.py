@@ -1,15 +1,60 @@
-"""What `packer audit` found. The report shows the same sections."""
+"""`packer audit`, and what it found. The report shows the same sections."""
+
+from __future__ import annotations
 
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from packer.audit.findings import HEAVY_ENLARGEMENT, Findings, Samples
+import click
+
+from packer import console
+from packer.commands import options
+from packer.commands.shared import Command, failures_as_messages, print_result
 from packer.console import LISTED, counted, shortened
-from readers.format.pack import Pack
+
+if TYPE_CHECKING:
+    from packer.audit.findings import Findings, Samples
+    from readers.format.pack import Pack
+
 
 _NAMED_IN_GROUP = 4
+
+
+@click.command("audit", cls=Command)
+@click.argument("packs", metavar="PACK...", nargs=-1, required=True)
+@options.exact
+@click.option(
+    "--write-exclusions",
+    "exclusions",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Add the first pack's duplicates and leaks to FILE, for --exclude.",
+)
+@options.workers
+@options.as_json
+def command(packs: tuple[str, ...], exact: bool, exclusions: Path | None, workers: int | None, as_json: bool) -> None:
+    """Find duplicates, leaks, blank and enlarged images.
+
+    Exits with 1 if a picture is in two splits or packs, or if the packs' classes or statistics disagree.
+    """
+    from packer.audit.exclusions import write_exclusions
+    from packer.audit.findings import audit
+    from readers.format.pack import Pack
+
+    if len({Path(pack).resolve() for pack in packs}) < len(packs):
+        raise click.UsageError("The same pack is given twice. To compare its splits, give it once.")
+    with failures_as_messages(as_json):
+        with console.progress("images") as progress:
+            findings = audit(list(map(Pack.open, packs)), exact=exact, workers=workers, progress=progress)
+        data, lines = audit_data(findings) if as_json else {}, audit_lines(findings)
+        if exclusions:
+            data["exclusions"] = write_exclusions(findings, exclusions)
+            lines += exclusion_advice(data["exclusions"], exclusions, findings.samples.packs[0])
+        print_result(as_json, data, lines)
+    sys.exit(0 if findings.ok else 1)
 
 
 @dataclass(frozen=True)
@@ -21,7 +66,8 @@ class Section:
 
 
 def sections(findings: Findings) -> list[Section]:
-    """Only those with something in them."""
+    """Returns the sections that have any findings."""
+    from packer.audit.findings import HEAVY_ENLARGEMENT
 
     def duplicates(*, exact: bool) -> list[list[int]]:
         return [g.samples for g in findings.groups if g.exact == exact and not (g.leak or g.conflict)]
@@ -51,7 +97,7 @@ def sections(findings: Findings) -> list[Section]:
 
 
 def examples(group: list[int]) -> list[int]:
-    """A few of a group, with its first and last, and so with both sides of a leak."""
+    """Returns a few of a group's samples. They include its first and last, and so both sides of a leak."""
     return group if len(group) <= _NAMED_IN_GROUP else [*group[: _NAMED_IN_GROUP - 1], group[-1]]
 
 
@@ -79,7 +125,8 @@ def audit_lines(findings: Findings) -> list[str]:
         lines += shortened(findings.disagreements)
     among = counted(samples.starts[-1], "sample")
     if findings.ok:
-        return [*lines, f"OK: no leaks{' or disagreements' * (len(samples.packs) > 1)} among {among}."]
+        absent = "leaks or disagreements" if len(samples.packs) > 1 else "leaks"
+        return [*lines, f"OK: no {absent} among {among}."]
     faults = {"leak": sum(group.leak for group in findings.groups), "disagreement": len(findings.disagreements)}
     return [*lines, f"FAILED: {' and '.join(counted(n, noun) for noun, n in faults.items() if n)} among {among}."]
 
@@ -97,8 +144,10 @@ def exclusion_advice(added: int, file: Path, pack: Pack) -> list[str]:
 
 def sample_text(samples: Samples, number: int) -> str:
     facts = samples.describe(number)
-    where = [facts["pack"]] * (len(samples.packs) > 1) + [facts["split"], *map(str, facts["labels"].values())]
-    return facts["path"] + (f" ({', '.join(part[:200] for part in where if part)})" if any(where) else "")
+    details = [facts["split"], *map(str, facts["labels"].values())]
+    if len(samples.packs) > 1:
+        details.insert(0, facts["pack"])
+    return facts["path"] + (f" ({', '.join(part[:200] for part in details if part)})" if any(details) else "")
 
 
 def _group_text(samples: Samples, group: list[int]) -> str:

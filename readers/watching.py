@@ -134,7 +134,7 @@ class _Clock:
 
 
 def _training_device() -> int | None:
-    """The GPU that holds the most tensors, since a script need not make it the current one."""
+    """Returns the GPU that holds the most tensors, since a script need not make it the current one."""
     device = max(range(torch.cuda.device_count()), key=torch.cuda.memory_allocated)
     return device if torch.cuda.memory_allocated(device) else None
 
@@ -160,7 +160,7 @@ def _advice(loader: Any, waits: bool, starts_slowly: bool) -> str:
         if not any(dataset.cache for dataset in described):
             return f"Next: pass cache='ram' or cache='device' if the pixels fit, or run {tune}."
         return "Next: watch a later epoch, once the cache is full; then try a larger batch or a smaller --size."
-    if is_stock and loader.num_workers < usable_cores() - 1 + (not loader.num_workers):
+    if is_stock and (not loader.num_workers or loader.num_workers < usable_cores() - 1):
         return f"Next: raise num_workers from {loader.num_workers} to {usable_cores()}" + (
             f", or run {tune}." if tune else "."
         )

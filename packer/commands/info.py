@@ -1,11 +1,28 @@
-"""What `packer info` found. The report shows the same rows."""
+"""`packer info`, and what it found. The report shows the same rows."""
+
+from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
 
+import click
+
+from packer.commands import options
+from packer.commands.shared import Command, failures_as_messages, print_result
 from packer.console import LISTED, channels_text, counted, labelled, shortened, size_text
-from packer.kinds import BUILDERS
-from readers.format.codecs import CODECS
+
+
+@click.command("info", cls=Command)
+@options.pack
+@options.as_json
+def command(pack: str, as_json: bool) -> None:
+    """Show what PACK holds, and how it was made."""
+    from packer.info import describe
+    from readers.format.pack import Pack
+
+    with failures_as_messages(as_json):
+        facts = describe(Pack.open(pack))
+    print_result(as_json, {"ok": True, **facts}, info_lines(facts))
 
 
 def info_lines(facts: dict[str, Any]) -> list[str]:
@@ -19,7 +36,8 @@ def info_lines(facts: dict[str, Any]) -> list[str]:
                 for i, name in enumerate(classes[:LISTED])
             ]
             lines += shortened(entries, total=len(classes))
-            lines += [f"    {counted(field['unlabelled'], 'sample')} with none"] * bool(field["unlabelled"])
+            if field["unlabelled"]:
+                lines.append(f"    {counted(field['unlabelled'], 'sample')} with none")
     if bad := facts["bad_files"]:
         lines += ["Bad files:", *shortened([f"{entry['path']}: {entry['reason']}" for entry in bad])]
     return lines
@@ -44,7 +62,9 @@ def info_rows(facts: dict[str, Any]) -> dict[str, str]:
 
 
 def unit_of(field: dict[str, Any]) -> str:
-    """What its counts count."""
+    """Returns the noun for what the field's class counts count, such as boxes."""
+    from packer.kinds import BUILDERS
+
     return BUILDERS[field["kind"]].unit
 
 
@@ -54,7 +74,7 @@ def by_split(field: dict[str, Any], class_id: int) -> str:
 
 def _masks(facts: dict[str, Any]) -> str:
     return "".join(
-        f"{'binary, ' * field['binary']}ignore index {facts['recipe']['ignore_index']}"
+        f"{'binary, ' if field['binary'] else ''}ignore index {facts['recipe']['ignore_index']}"
         for field in facts["labels"]
         if field["kind"] == "mask"
     )
@@ -68,7 +88,9 @@ def _shapes(shapes: dict[str, Any]) -> str:
 
 
 def _recipe(recipe: dict[str, Any]) -> str:
-    """As the options that would make it again."""
+    """Returns the recipe as the options that would make it again."""
+    from readers.format.codecs import CODECS
+
     size, codec_options = recipe["size"], CODECS[recipe["codec"]].options
     shown = {
         "size": size and (size[0] if size[0] == size[1] else "{}x{}".format(*size)),

@@ -1,1 +1,0 @@
-"""The results of commands, as lines for people and as data for `--json`."""
