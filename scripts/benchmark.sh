@@ -12,7 +12,7 @@ if [ ! -e .bench/peers/installed ]; then
   site='import site; print(site.getsitepackages()[0])'
   echo "import site; site.addsitedir('$(python -c "$site")')" >"$(.bench/peers/bin/python -c "$site")/project.pth"
   .bench/peers/bin/pip install --quiet wheel numba opencv-python-headless terminaltables psutil py-spy \
-    litdata webdataset nvidia-dali-cuda130 albumentations kornia
+    litdata webdataset spdl nvidia-dali-cuda130 albumentations kornia
   .bench/peers/bin/pip install --quiet --no-deps ffcv
   touch .bench/peers/installed
 fi

@@ -36,7 +36,7 @@ def photos(tmp_path_factory):
 
 def each_image(dataset, device, monkeypatch):
     """The images of one batch of unequal shapes, which are kept apart as those with boxes are."""
-    monkeypatch.setattr("readers.loader.collate.stay_apart", lambda images, targets: True)
+    monkeypatch.setattr("readers.collation._stay_apart", lambda images, targets: True)
     loader = Loader(dataset, len(dataset), device=device, seed=0)
     assert called_steps(loader) == []
     return [image.cpu() for image in next(iter(loader))[0]]

@@ -17,7 +17,7 @@ _SECONDS_PER_SAMPLE_PIXEL = 14e-9
 # A shard is also the unit of work and of resuming: enough of them to keep many cores busy, each worth a file,
 # and none so long that losing it hurts.
 _WANTED_SHARDS = 128
-_MIN_SECONDS = 0.04
+_MIN_SECONDS = 0.3
 _MAX_SECONDS = 15.0
 
 

@@ -55,7 +55,10 @@ class Task:
     @property
     def receipt_path(self) -> Path:
         """Named after all that decides the shard's bytes, so that changed options or files never reuse it."""
-        items = [(*item[:4], item.annotation and [part.path for part in item.annotation.parts]) for item in self.items]
+        items = [
+            (path, size_bytes, stamp, locator, annotation and [part.path for part in annotation.parts])
+            for path, size_bytes, stamp, locator, _, annotation in self.items
+        ]
         fields = [(name, prepare.args[0].details) for name, prepare in self.preparers.items()]  # type: ignore[attr-defined]
         inputs = ascii((VERSION, self.number, self.read.args, items, fields, self.recipe, self.statistics))  # type: ignore[attr-defined]
         return self.unfinished / f"{xxhash.xxh3_128_hexdigest(inputs.encode())}.json"
@@ -74,7 +77,8 @@ class Receipt:
     reused: bool = False
 
     def encode(self) -> bytes:
-        tables = {"rows": {name: rows.tolist() for name, rows in self.rows.items()}, "contents": self.contents.tolist()}
+        rows = {name: rows.tobytes().hex() for name, rows in self.rows.items()}
+        tables = {"rows": rows, "contents": self.contents.tobytes().hex()}
         return json.dumps(
             {**vars(self), **tables, "shard": self.shard and asdict(self.shard), "bad": list(self.bad.items())}
         ).encode()
@@ -82,8 +86,8 @@ class Receipt:
     @classmethod
     def decode(cls, data: bytes) -> "Receipt":
         found = json.loads(data)
-        rows = {name: np.array(list(map(tuple, listed)), ROW) for name, listed in found["rows"].items()}
-        tables = {"rows": rows, "contents": np.array(list(map(tuple, found["contents"])), CONTENT)}
+        rows = {name: np.frombuffer(bytes.fromhex(listed), ROW) for name, listed in found["rows"].items()}
+        tables = {"rows": rows, "contents": np.frombuffer(bytes.fromhex(found["contents"]), CONTENT)}
         return cls(**{**found, **tables, "shard": found["shard"] and File(**found["shard"]), "bad": dict(found["bad"])})
 
 

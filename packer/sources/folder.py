@@ -2,9 +2,11 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from packer.errors import BadFile, BuildError
 from packer.sources.limits import check_depth
@@ -62,34 +64,53 @@ def _scan(
 ) -> Folder:
     check_depth(directory.removesuffix(prefix[:-1].replace("/", os.sep)), prefix[:-1])
     folder = Folder(prefix)
-    with os.scandir(directory) as listing:
-        entries = sorted(listing, key=attrgetter("name"))
-    for entry in counted(entries, on_listed):
-        name = entry.name.lower()
-        if is_litter(name):
-            continue
-        try:
-            status = entry.stat()
-        except OSError:
-            if os.path.exists(entry.path) or not entry.is_symlink():
-                raise
-            if "." not in name:
-                # Most likely a class folder on a disk that is not mounted: going on would shift the class ids.
-                raise BuildError(f"{entry.path} is a broken link. Mend or remove it.") from None
-            status = entry.stat(follow_symlinks=False)
-        if stat.S_ISDIR(status.st_mode):
-            status = os.stat(entry.path)  # on Windows, a listing has no inode numbers
-            identity = (status.st_dev, status.st_ino)
-            if identity not in ancestors and not is_pack(entry.path):
-                inner = f"{prefix}{entry.name}/"
-                folder.children[entry.name] = _scan(entry.path, inner, ancestors | {identity}, on_listed)
-        elif name.endswith(_SUFFIXES) or (names_no_type(name) and entry.is_file() and _is_image(entry.path)):
-            size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else 0
-            items = folder.arrays if name.endswith(ARRAY_SUFFIXES) else folder.images
-            items.append(Item(prefix + entry.name, size_bytes, status.st_mtime_ns))
-        else:
-            folder.others.append(prefix + entry.name)
+    with _entries_of(directory) as entries:
+        for entry in counted(entries, on_listed):
+            name = entry.name.lower()
+            if is_litter(name):
+                continue
+            try:
+                status = entry.stat()
+            except OSError as error:
+                status = _status_of_broken_link(os.path.join(directory, entry.name), error)
+            is_file = stat.S_ISREG(status.st_mode)
+            if is_file and name.endswith(IMAGE_SUFFIXES):  # which nearly all entries are
+                folder.images.append(Item(prefix + entry.name, status.st_size, status.st_mtime_ns))
+                continue
+            path = os.path.join(directory, entry.name)
+            if stat.S_ISDIR(status.st_mode):
+                status = os.stat(path)  # on Windows, a listing has no inode numbers
+                identity = (status.st_dev, status.st_ino)
+                if identity not in ancestors and not is_pack(path):
+                    inner = f"{prefix}{entry.name}/"
+                    folder.children[entry.name] = _scan(path, inner, ancestors | {identity}, on_listed)
+            elif name.endswith(_SUFFIXES) or (names_no_type(name) and is_file and _is_image(path)):
+                items = folder.arrays if name.endswith(ARRAY_SUFFIXES) else folder.images
+                items.append(Item(prefix + entry.name, status.st_size if is_file else 0, status.st_mtime_ns))
+            else:
+                folder.others.append(prefix + entry.name)
     return folder
+
+
+@contextmanager
+def _entries_of(directory: str) -> Iterator[list[os.DirEntry[str]]]:
+    """Yields the entries by name. Through a descriptor, the system need not walk the whole path for each `stat`."""
+    with ExitStack() as stack:
+        opened: Any = directory
+        if os.scandir in os.supports_fd:
+            opened = os.open(directory, os.O_RDONLY)
+            stack.callback(os.close, opened)
+        yield sorted(stack.enter_context(os.scandir(opened)), key=attrgetter("name"))
+
+
+def _status_of_broken_link(path: str, error: OSError) -> os.stat_result:
+    """Raises `error`, with the whole path, if that is no broken link."""
+    if os.path.exists(path) or not os.path.islink(path):
+        raise OSError(error.errno, error.strerror, path) from error
+    if "." not in os.path.basename(path):
+        # Most likely a class folder on a disk that is not mounted: going on would shift the class ids.
+        raise BuildError(f"{path} is a broken link. Mend or remove it.") from None
+    return os.lstat(path)
 
 
 def is_pack(directory: str) -> bool:

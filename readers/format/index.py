@@ -73,6 +73,9 @@ class Ragged:
 
     def texts(self) -> list[str]:
         data = self.data.tobytes()
+        if data.isascii():  # so that bytes and characters count alike, and one call decodes all
+            text = data.decode()
+            return [text[start:end] for start, end in pairwise(self.bounds.tolist())]
         return [data[start:end].decode("utf-8", "surrogateescape") for start, end in pairwise(self.bounds.tolist())]
 
     def text(self, i: int) -> str:

@@ -4,6 +4,7 @@ Each peer gets the pack's own JPEG bytes. FFCV cannot take bytes, so it encodes 
 """
 
 import os
+import random
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, io
+from torchvision.transforms import RandomResizedCrop
 
 from benchmark.tasks import BATCH_SIZE, BATCH_SIZES, TASKS, images_per_second
 from readers import LMDBDataset, Loader
@@ -120,13 +122,38 @@ def webdataset(job: Job) -> Epoch:
     return sizes(DataLoader(dataset.to_tuple("jpg", "cls").map_tuple(job.from_jpeg, int), job.batch_size))
 
 
+def spdl(job: Job) -> Epoch:
+    """SPDL decodes, crops, resizes and flips in one FFmpeg filter graph."""
+    import spdl.io
+    from spdl.pipeline import PipelineBuilder
+
+    files, shapes = datasets.ImageFolder(job.folder()).samples, job.stored.shapes.tolist()
+
+    def decode(file: tuple[str, int]) -> object:
+        filters = "format=pix_fmts=rgb24"
+        if job.task == "train":
+            image = torch.empty(shapes[int(Path(file[0]).stem)], device="meta")
+            top, left, height, width = RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3))
+            flip = ",hflip" if random.random() < 0.5 else ""
+            filters = f"crop={width}:{height}:{left}:{top},scale=224:224:flags=bilinear{flip},{filters}"
+        return spdl.io.decode_packets(spdl.io.demux_image(file[0]), filter_desc=filters)
+
+    def epoch() -> Iterable[int]:
+        builder = PipelineBuilder().add_source(random.sample(files, len(files))).pipe(decode).aggregate(job.batch_size)
+        pipeline = builder.pipe(lambda frames: spdl.io.to_torch(spdl.io.convert_frames(frames))).add_sink(2)
+        with (running := pipeline.build(num_threads=1, max_failures=0)).auto_stop():
+            yield from map(len, running)
+
+    return epoch
+
+
 def imagefolder(job: Job) -> Epoch:
     dataset = datasets.ImageFolder(job.folder(), job.from_jpeg, loader=lambda path: Path(path).read_bytes())
     return sizes(DataLoader(dataset, job.batch_size, True))
 
 
 LOADERS = {"loader": ours, "cached": partial(ours, cache="ram")} | {
-    make.__name__: make for make in (ffcv, dali, litdata, webdataset, imagefolder)
+    make.__name__: make for make in (ffcv, dali, litdata, webdataset, spdl, imagefolder)
 }
 
 if __name__ == "__main__":

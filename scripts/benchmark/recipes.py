@@ -1,7 +1,7 @@
 """Training recipes on one core: microseconds for each sample of normalized float32 batches.
 
-"stock" is a `DataLoader` that runs the library's own transform objects on the same pack. Each figure has a process of
-its own, which this module starts as: RECIPE LOADER PACK SCRATCH.
+"stock" is a `DataLoader` that runs the library's own transform objects on the same pack, and "ImageFolder" runs them on
+the original photos. Each figure has a process of its own, which this module starts as: RECIPE LOADER PACK SCRATCH.
 """
 
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader, Subset
+from torchvision.datasets import ImageFolder
 
 import readers
 from benchmark import annotated
@@ -20,6 +21,7 @@ from benchmark.recipe_transforms import RECIPES
 from benchmark.tasks import images_per_second, pack_for
 
 _BATCH_SIZE = 64
+_SPATIAL = ("detection", "segmentation")
 # recipe: the samples in an epoch, and the batch size
 _SIZES = {"SimCLR": (256, 64), "DINO": (128, 32), "detection": (192, 16), "segmentation": (192, 16)}
 
@@ -29,11 +31,12 @@ def run(inputs: Inputs) -> Results:
     for recipe in RECIPES:
         if not inputs.wants(recipe):
             continue
-        pack, figures = _pack(inputs, recipe), {}
-        for name in ("Loader", "DataLoader", "stock", *(name for name, peer in PEERS.items() if recipe in peer)):
+        pack, (source, _), figures = _pack(inputs, recipe), inputs.folder("web", 4096), {}
+        names = ["Loader", "DataLoader", "stock", *(name for name, peer in PEERS.items() if recipe in peer)]
+        for name in names if recipe in _SPATIAL else [*names, "ImageFolder"]:
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
-            figures[name] = figure_from("recipes", recipe, name, pack, scratch)
+            figures[name] = figure_from("recipes", recipe, name, source if name == "ImageFolder" else pack, scratch)
         ratios = {f"{name} times stock": figures["stock"] / figures[name] for name in ("Loader", "DataLoader")}
         yield recipe, figures | ratios
     if inputs.wants(row := "a step that holds the GIL, on all cores"):
@@ -41,7 +44,7 @@ def run(inputs: Inputs) -> Results:
 
 
 def _pack(inputs: Inputs, recipe: str) -> Path:
-    if recipe not in ("detection", "segmentation"):
+    if recipe not in _SPATIAL:
         return pack_for(inputs, "train", "default JPEG", 4096)
     root, out = annotated.originals(inputs), inputs.work / f"{recipe}.lmdb"
     if not out.exists():
@@ -74,7 +77,10 @@ def _microseconds(recipe: str, name: str, pack: str, scratch: str) -> float:
     if name in PEERS:
         epoch = PEERS[name][recipe](readers.LMDBDataset(pack), count, batch_size, Path(scratch))
         return 1e6 / images_per_second(epoch, 2)
-    dataset = Subset(readers.LMDBDataset(pack, transform=RECIPES[recipe](), fuse=name != "stock"), range(count))
+    if name == "ImageFolder":
+        dataset = Subset(ImageFolder(pack, RECIPES[recipe]()), range(count))
+    else:
+        dataset = Subset(readers.LMDBDataset(pack, transform=RECIPES[recipe](), fuse=name != "stock"), range(count))
     if name == "Loader":
         loader = readers.Loader(dataset, batch_size, True, threads=1)
     else:
