@@ -12,6 +12,7 @@ from hypothesis import settings
 from servers import s3_server
 
 import packer
+from packer.building import plan
 from readers.format.stores import blocks, place
 from readers.loader import blocks as block_shuffle
 from readers.loader import cuda, on_device
@@ -19,6 +20,15 @@ from readers.loader import cuda, on_device
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", AWS_EC2_METADATA_DISABLED="true")  # to stay offline
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_shards(request):
+    """Gives a few images several shards, unless the module compares its builds with those of other processes."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(request.module, "USUAL_SHARDS", False):
+            patch.setattr(plan, "_MIN_SECONDS", 0.04)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -61,7 +61,9 @@ class _Handler(SimpleHTTPRequestHandler):
         if fault in ("silent", "dropped"):
             return time.sleep(fault == "silent")
         content = path.read_bytes()
-        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")) if server.serves_ranges else None
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if not server.serves_ranges or (path.suffix == ".json" and "gzip" in self.headers["Accept-Encoding"]):
+            asked = None  # as nginx does with what it may compress
         start, stop = (int(asked[1]), int(asked[2]) + 1) if asked else (0, len(content))
         content = content[start:stop]
         server.served.append((path.name, start, len(content)))

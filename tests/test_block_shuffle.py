@@ -1,6 +1,8 @@
 """The order for packs that are remote or larger than memory."""
 
+import gc
 import json
+import weakref
 from itertools import islice
 
 import numpy as np
@@ -14,7 +16,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 import packer
 from readers import BlockSampler, LMDBDataset, Loader
 from readers.format.stores.blocks import blocks_of
-from readers.loader import blocks
+from readers.loader import blocks, fetching
 from readers.loader.blocks import BlockShuffle
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -46,6 +48,7 @@ def test_each_sample_comes_once_and_few_blocks_are_open_at_once(sizes, world_siz
     shares = [shuffle.share(1, 2, window, (rank, world_size), pad=pad) for rank in range(world_size)]
     assert sorted(np.concatenate([indices[repeats == 0] for indices, repeats in shares])) == list(range(sum(sizes)))
     assert np.ptp([len(indices) for indices, _ in shares]) <= (not pad)
+    assert not any(repeats[:-1].any() for _, repeats in shares)  # so drop_last drops the padding first
     firsts = [indices[repeats == 0] for indices, repeats in shares]
     assert sum(len(set(block_of[indices])) for indices in firsts) < len(sizes) + world_size
     for indices in firsts:
@@ -161,9 +164,9 @@ blocks.BLOCK_BYTES = 128 << 10
 block_shuffle.memory_limit_bytes = lambda: 1 << (22 if os.environ["RANK"] == "0" else 40)
 dataset = readers.LMDBDataset(sys.argv[1], normalize=True, fields="index")
 loaders = {"early": readers.Loader(dataset, 10, True)}
+loaders["stock"] = torch.utils.data.DataLoader(dataset, 10, sampler=readers.BlockSampler(dataset))
 torch.distributed.init_process_group("gloo")
 loaders["late"] = readers.Loader(dataset, 10, True)
-loaders["stock"] = torch.utils.data.DataLoader(dataset, 10, sampler=readers.BlockSampler(dataset))
 seen = {name: torch.cat([indices for _, indices in loader]).tolist() for name, loader in loaders.items()}
 prepared = readers.prepare(Accelerator(cpu=True), readers.Loader(dataset, 10, True))
 seen["accelerate"] = torch.cat([indices for _, indices in prepared]).tolist()
@@ -182,3 +185,16 @@ def test_real_ranks_with_unlike_memory_agree_and_keep_to_their_own_blocks(datase
     for name in zero:
         assert sorted(zero[name] + one[name]) == list(range(600)), name
         assert len(set.intersection(*(set(blocks_of(dataset.pack.records[own[name]])) for own in (zero, one)))) <= 1
+
+
+def test_a_pass_that_is_left_frees_its_window_at_once(dataset, monkeypatch):
+    made, read_ahead = weakref.WeakSet(), fetching.ReadAhead
+    monkeypatch.setattr(fetching, "ReadAhead", lambda *given: made.add(ahead := read_ahead(*given)) or ahead)
+    gc.disable()
+    try:
+        for _ in Loader(dataset, 7, "blocks"):
+            assert made
+            break
+        assert not made
+    finally:
+        gc.enable()

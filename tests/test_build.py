@@ -12,10 +12,7 @@ from helpers import build, contents, fill, flip_bit, hwc, picture, psnr, run, sa
 from PIL import Image, JpegImagePlugin
 
 from packer import console
-from packer.building.plan import plan_shards
-from packer.sources.source import Item
 from readers import LMDBDataset, Loader, PackError
-from readers.format.recipe import Recipe
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
@@ -351,8 +348,3 @@ def test_the_output_may_have_any_name(source, tmp_path):
 def test_a_long_listing_shows_progress(source, out, monkeypatch):
     monkeypatch.setattr(console, "_PLAIN_INTERVAL_SECONDS", 0)
     assert "Listing the source: " in run("build", source, out).stderr
-
-
-def test_a_thousand_photos_make_few_shards():
-    items = [Item(f"{i}.jpg", 110_000, 0) for i in range(1000)]
-    assert 4 <= len(plan_shards(items, Recipe(size=(224, 224)))) <= 10

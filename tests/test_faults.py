@@ -13,6 +13,11 @@ import psutil
 import pytest
 from helpers import build, contents, encoded, fill, picture, save, start, with_startup
 
+from packer.building.plan import plan_shards
+from packer.sources.source import Item
+from readers.format.recipe import Recipe
+
+USUAL_SHARDS = True
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 # Makes the JPEG decoder crash or hang on files that end in those words.
@@ -153,3 +158,8 @@ def test_an_lmdb_source_on_a_dask_worker_with_several_threads(out, tmp_path):
     assert process.returncode == 0, errors
     build(path, tmp_path / "local", "--size", 1024)
     assert contents(out) == contents(tmp_path / "local")
+
+
+def test_a_thousand_photos_make_few_shards():
+    items = [Item(f"{i}.jpg", 110_000, 0) for i in range(1000)]
+    assert 4 <= len(plan_shards(items, Recipe(size=(224, 224)))) <= 10

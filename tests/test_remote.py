@@ -332,3 +332,32 @@ def test_the_manuals_examples_run(bucket, packs, tmp_path, monkeypatch):
         exec(code, scope)
     assert scope["images"].shape[1] == 3
     fsspec.filesystem("s3").rm("bucket/out.lmdb", recursive=True)  # the manual's commands use that name too
+
+
+def test_a_url_is_refused_where_it_would_become_a_local_folder(web, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    url = web.url.replace("://", "://me:hunter2@") + "/a.html"
+    for words in ["export", url], ["report", "-o", url], ["audit", "--write-exclusions", url], ["info", url]:
+        result = run(words[0], web.pack, *words[1:])
+        assert result.exit_code == 2 and "hunter2" not in result.output
+    with pytest.raises(ValueError, match="folder on this machine"):
+        LMDBDataset(web.pack, cache_dir=url)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("mark", "/?#")
+def test_a_password_that_needs_escaping_is_named(web, mark):
+    said = run("info", web.pack.replace("://", f"://me:hun{mark}ter2@")).output
+    assert "%2F" in said and "hun" not in said and "ter2" not in said
+
+
+def test_a_login_page_is_not_taken_for_damage(tmp_path):
+    (tmp_path / "header.json").write_text("<!doctype html>")
+    with web_server(tmp_path) as server, pytest.raises(PackError, match="login form"):
+        LMDBDataset(server.url)
+
+
+def test_a_program_may_end_within_a_pass(web):
+    code = "import sys, readers; loader = readers.Loader(readers.LMDBDataset(sys.argv[1]), 7, True); it = iter(loader)"
+    ended = subprocess.run([sys.executable, "-c", f"{code}; next(it)", web.pack], capture_output=True, timeout=50)
+    assert (ended.returncode, ended.stderr) == (0, b"")

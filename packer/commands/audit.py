@@ -12,7 +12,7 @@ import click
 
 from packer import console
 from packer.commands import options
-from packer.commands.shared import Command, failures_as_messages, print_result
+from packer.commands.shared import Command, check_is_on_disk, failures_as_messages, print_result
 from packer.console import LISTED, counted, shortened
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def command(packs: tuple[str, ...], exact: bool, exclusions: Path | None, worker
 
     if len({Path(pack).resolve() for pack in packs}) < len(packs):
         raise click.UsageError("The same pack is given twice. To compare its splits, give it once.")
+    if exclusions:
+        check_is_on_disk(exclusions, "--write-exclusions")
     with failures_as_messages(as_json):
         with console.progress("images") as progress:
             findings = audit(list(map(Pack.open, packs)), exact=exact, workers=workers, progress=progress)

@@ -9,7 +9,7 @@ import click
 
 from packer import console
 from packer.commands import options
-from packer.commands.shared import Command, failures_as_messages, print_result
+from packer.commands.shared import Command, check_is_on_disk, failures_as_messages, print_result
 from packer.console import counted
 
 
@@ -25,6 +25,7 @@ def command(pack: str, directory: Path, as_json: bool) -> None:
     from packer.export.run import export
     from readers.format.pack import Pack
 
+    check_is_on_disk(directory, "DIR")
     with failures_as_messages(as_json), console.progress("images") as progress:
         done = export(Pack.open(pack), directory, progress)
     lines = [f"Exported {counted(done.samples, 'sample')} to {directory}, as {done.layout}."]

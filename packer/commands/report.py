@@ -8,7 +8,7 @@ import click
 
 from packer import console
 from packer.commands import options
-from packer.commands.shared import Command, failures_as_messages, print_result
+from packer.commands.shared import Command, check_is_on_disk, failures_as_messages, print_result
 from packer.console import size_text
 
 
@@ -33,6 +33,7 @@ def command(pack: str, output: Path, exact: bool, workers: int | None, as_json: 
     from packer.report.page import write_report
     from readers.format.pack import Pack
 
+    check_is_on_disk(output, "--output")
     with failures_as_messages(as_json), console.progress("images") as progress:
         size_bytes = write_report(Pack.open(pack), output, exact=exact, workers=workers, progress=progress)
     data = {"ok": True, "report": str(output), "size_bytes": size_bytes}

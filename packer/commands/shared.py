@@ -20,6 +20,17 @@ class Command(click.Command):
 
     headings: ClassVar[dict[str, str]] = {}
 
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        try:
+            return super().parse_args(context, list(arguments))
+        except click.UsageError as error:
+            from readers.format.files import without_credentials
+
+            message = error.format_message()
+            for argument in arguments:
+                message = message.replace(argument, without_credentials(argument))
+            raise click.UsageError(message, context) from None
+
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         sections, title = defaultdict(list), "Options"
         for parameter in self.get_params(context):
@@ -29,6 +40,13 @@ class Command(click.Command):
         for title, rows in sections.items():
             with formatter.section(title):
                 formatter.write_dl(rows)
+
+
+def check_is_on_disk(path: Path, what: str) -> None:
+    from readers.format.files import is_remote
+
+    if is_remote(path):
+        raise click.UsageError(f"{what} must be on a disk, not at a URL.")
 
 
 def print_result(as_json: bool, data: dict[str, Any], lines: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Reads the records of a known sequence of samples before they are needed, in few large reads."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from functools import partial
 from typing import NamedTuple
@@ -74,6 +74,10 @@ class ReadAhead:
     def is_finished(self) -> bool:
         return self._taken >= len(self._sequence)
 
+    def close(self) -> None:
+        """Ends the plan, which refers back to this object, so that the records are freed at once."""
+        self._waiting.close()
+
     def take(self, count: int, timeout: float | None = None) -> Fetched:
         """Returns the records of the next `count` samples, apart from any that are damaged."""
         start, self._taken = self._taken, self._taken + count
@@ -99,7 +103,7 @@ class ReadAhead:
             self._started_bytes += read.size_bytes
             self._next = next(self._waiting, None)
 
-    def _plan(self) -> Iterator[_Read]:
+    def _plan(self) -> Generator[_Read]:
         """Yields the reads in the order of need. It works through the sequence a window at a time."""
         some = self._sequence[:_SAMPLES_FOR_MEAN]
         wanted_bytes = sum(int(wanted.records["length"].sum()) for wanted in self._wanted_for(some))

@@ -32,13 +32,24 @@ class BlockSampler(DistributedSampler[int]):
     ) -> None:
         check_counts(window_blocks=window_blocks, world_size=world_size)
         choose_window(dataset, "blocks")  # refuses a dataset that has none
-        rank, world_size = own_ranks(rank, world_size)
-        super().__init__(dataset, world_size, rank, seed=seed)
-        self.window_blocks, self._passes, flat = window_blocks, 0, flatten(dataset)
+        self.dataset, self.seed, self.window_blocks, self._given_ranks = (
+            dataset,
+            seed,
+            window_blocks,
+            (rank, world_size),
+        )
+        self.shuffle, self.drop_last, self.epoch, self._passes = True, False, 0, 0
+        flat = flatten(dataset)
         self._shuffle = BlockShuffle(flat)
-        self.num_samples = len(places_on(rank, world_size, len(dataset), pad=True))
         for packed in flat.packed().values():
             packed.pack.store.expect_blocks(window_blocks * blocks.BLOCK_BYTES)
+
+    # These are looked up on each use, since the process group may start after the sampler is made.
+    rank = property(lambda self: own_ranks(*self._given_ranks)[0])  # type: ignore[assignment]
+    num_replicas = property(lambda self: own_ranks(*self._given_ranks)[1])  # type: ignore[assignment]
+
+    def __len__(self) -> int:
+        return len(places_on(self.rank, self.num_replicas, len(self.dataset), pad=True))  # type: ignore[arg-type]
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch, self._passes = epoch, 0

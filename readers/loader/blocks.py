@@ -71,18 +71,18 @@ class BlockShuffle:
     ) -> tuple[Array, Array]:
         """Returns a rank's indices, and how often each has come before as padding. `reshuffles` keeps the share."""
         (rank, world_size), samples = ranks, len(self._indices)
-        counts = [len(places_on(each, world_size, samples, pad=pad)) for each in range(rank + 1)]
-        repeats, places = np.divmod(np.arange(sum(counts[:-1]), sum(counts)), max(1, samples))
+        counts = [len(places_on(each, world_size, samples, pad=False)) for each in range(rank + 1)]
+        places = np.arange(sum(counts[:-1]), sum(counts))
         rng = np.random.default_rng([seed, epoch, 4, rank, reshuffles])
         if reshuffles and len(places):
-            shift = rng.integers(len(places))
-            repeats, places = np.roll(repeats, shift), np.roll(places, shift)
+            places = np.roll(places, rng.integers(len(places)))
         sequence = _evenly_spread(len(self._sizes), np.random.default_rng([seed, epoch, 5]))
         stops = np.cumsum(self._sizes[sequence])
-        turns = stops.searchsorted(places, "right")
-        places += (np.cumsum(self._sizes)[sequence] - stops)[turns]
-        order = _mixed(_run_lengths(turns), window_blocks, rng)
-        return self._indices[places[order]], repeats[order]
+        places = places[_mixed(_run_lengths(stops.searchsorted(places, "right")), window_blocks, rng)]
+        padding = np.array(places_on(rank, world_size, samples, pad=pad)[len(places) :], np.int64)
+        repeats, places = np.divmod(np.append(places, padding), max(1, samples))
+        shifts = np.cumsum(self._sizes)[sequence] - stops  # from a place in this epoch's sequence to one in storage
+        return self._indices[places + np.repeat(shifts, self._sizes[sequence])[places]], repeats
 
     def all_shares(self, seed: int, epoch: int, window_blocks: int, world_size: int) -> list[Array]:
         """Returns each rank's indices, without padding."""

@@ -1,6 +1,7 @@
 """Gives each batch its records, read ahead of need, where they cannot simply be mapped."""
 
 from collections.abc import Generator, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -33,12 +34,14 @@ def with_records(
         return
     window_bytes = (window_blocks or _WINDOW_BLOCKS_OF_OTHER_ORDERS) * blocks.BLOCK_BYTES
     columns = max(len(dataset.record_columns) for dataset in datasets)
-    with Background(max(dataset.pack.store.concurrency for dataset in datasets)) as background:
+    with Background(max(dataset.pack.store.concurrency for dataset in datasets)) as background, ExitStack() as stack:
         ahead = None
         for batch in batches:
             if ahead is None or ahead.is_finished:
+                stack.close()
                 wanted_for = partial(_wanted, flat, readers)
                 ahead = ReadAhead(batch.upcoming, wanted_for, columns, window_bytes, background, is_resumed)
+                stack.callback(ahead.close)
             try:
                 records = ahead.take(len(batch.indices), timeout or None)
             except TimeoutError:

@@ -287,7 +287,8 @@ class Loader:
             seen.update(batch.indices.tobytes())
         if position.rank == rank and seen.hexdigest() != position.seen:
             raise ValueError(
-                "The order differs from the one before the state was saved, so it cannot resume. Seed the sampler."
+                "The order differs from the one before the state was saved, so it cannot resume within that epoch. "
+                + ("Has the pack been updated?" if self.order.given_sampler is None else "Seed the sampler.")
             )
         return replace(position, rank=rank, seen=seen.hexdigest())
 

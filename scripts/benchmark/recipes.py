@@ -12,6 +12,8 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader, Subset
 from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import pil_loader
+from torchvision.io import decode_image
 
 import readers
 from benchmark import annotated
@@ -72,13 +74,19 @@ def _with_python_step(pack: Path) -> dict[str, float]:
     return {name: images_per_second(lambda each=each: (len(b[1]) for b in each), 1) for name, each in loaders.items()}
 
 
+def _read(path: str) -> torch.Tensor:
+    return decode_image(path, "RGB")
+
+
 def _microseconds(recipe: str, name: str, pack: str, scratch: str) -> float:
     count, batch_size = _SIZES.get(recipe, (768, _BATCH_SIZE))
     if name in PEERS:
         epoch = PEERS[name][recipe](readers.LMDBDataset(pack), count, batch_size, Path(scratch))
         return 1e6 / images_per_second(epoch, 2)
     if name == "ImageFolder":
-        dataset = Subset(ImageFolder(pack, RECIPES[recipe]()), range(count))
+        dataset = Subset(
+            ImageFolder(pack, RECIPES[recipe](), loader=pil_loader if "timm" in recipe else _read), range(count)
+        )
     else:
         dataset = Subset(readers.LMDBDataset(pack, transform=RECIPES[recipe](), fuse=name != "stock"), range(count))
     if name == "Loader":

@@ -21,6 +21,8 @@ def open_store(
     """With `cache_dir`, a path is read as a URL is, which suits a network mount."""
     if cache_limit is not None and cache_dir is None:
         raise ValueError("cache_limit= is the size of the cache in cache_dir=. Pass that too.")
+    if cache_dir is not None and (is_remote(cache_dir) or os.path.isfile(cache_dir)):
+        raise ValueError("cache_dir= must be a folder on this machine.")
     if storage_options and not is_remote(location):
         raise ValueError(f"storage_options= is for a URL, but {location} is a path.")
     if not is_remote(location):

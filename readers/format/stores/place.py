@@ -4,6 +4,7 @@ import logging
 import os
 import random
 import re
+import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
@@ -64,6 +65,8 @@ class Place:
             return
         if not rest.strip("/"):
             raise PackError("A URL needs two slashes and then a bucket or a host, such as s3://bucket/out.lmdb.")
+        if re.match(r"[^/@]*:(?!\d+/)[^@]*[/?#][^@]*@", rest):
+            raise PackError(f"The password in {self.name} has a /, ? or #. Write those as %2F, %3F and %23.")
         if "?" in rest:
             raise PackError(f"{self.name} has a query, as a link to one file does. Give the URL of the pack's folder.")
         self._url = f"{self._protocol}://{re.sub('//+', '/', rest)}"
@@ -78,7 +81,7 @@ class Place:
     def whole_header(self) -> Header:
         if header := self.header():
             return header
-        raise PackError(f"{self.name} has no {HEADER_NAME}, so it is no whole pack. Check the bucket and the path.")
+        raise PackError(f"{self.name} has no {HEADER_NAME}, so it is no whole pack. Check the URL.")
 
     def header(self) -> Header | None:
         """Returns None if a remote place has none."""
@@ -87,9 +90,12 @@ class Place:
 
         def read() -> Header | None:
             try:
-                return parse_header(self._files.cat_file(self._path(HEADER_NAME)), self.name)
+                content = self._files.cat_file(self._path(HEADER_NAME))
             except FileNotFoundError:
                 return None
+            if content.lstrip().startswith(b"<"):
+                raise PermissionError("the server sent a web page, such as a login form")
+            return parse_header(content, self.name)
 
         return self.retried(read)
 
@@ -129,7 +135,7 @@ class Place:
     def check_serves_ranges(self) -> None:
         with suppress(Missing):  # which reading the header reports
             if self.is_web and len(self.retried(lambda: self.read(HEADER_NAME, 0, 1))) > 1:
-                raise PackError(
+                raise Unreachable(
                     f"The server of {self.name} ignores Range requests, so samples cannot be read from it. Use a "
                     "server that supports them, such as nginx, or fetch the pack with `packer copy`."
                 )
@@ -144,7 +150,8 @@ class Place:
                 pauses, attempts = self._pauses_after(error), attempts + 1
                 if attempts > len(pauses):
                     raise self._failure(error) from None
-                if time.monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
+                is_exiting = not threading.main_thread().is_alive()
+                if time.monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS and not is_exiting:
                     self._warned_at = time.monotonic()
                     _log.warning("%s Trying again.", self._failure(error))
                 time.sleep(pauses[attempts - 1] * random.SystemRandom().uniform(0.7, 1.3))
@@ -153,7 +160,8 @@ class Place:
                 return result
 
     def _pauses_after(self, error: Exception) -> tuple[float, ...]:
-        if self.local or isinstance(error, FileNotFoundError) or _is_refusal(error):
+        is_mistake = isinstance(error, TypeError) or type(error).__name__ == "ParamValidationError"
+        if self.local or isinstance(error, FileNotFoundError) or _is_refusal(error) or is_mistake:
             return ()
         if self._has_answered and not _is_damage(error):
             return _PAUSES_SECONDS + _FURTHER_PAUSES_SECONDS
@@ -193,7 +201,9 @@ class Place:
         timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS)
         # To heed the environment, aiohttp looks for a proxy and a netrc file on every request, in threads of its own.
         has_settings = bool(urllib.request.getproxies() or aiohttp.helpers.netrc_from_env())
-        return {"client_kwargs": {"timeout": timeout, "trust_env": has_settings, "read_bufsize": _BUFFER_BYTES}}
+        headers = {"Accept-Encoding": "identity"}  # a server that compresses a reply ignores its range
+        options = {"timeout": timeout, "trust_env": has_settings, "read_bufsize": _BUFFER_BYTES, "headers": headers}
+        return {"client_kwargs": options}
 
     def _failure(self, error: Exception) -> PackError:
         cause = str(error) or type(error).__name__

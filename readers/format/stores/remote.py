@@ -1,13 +1,14 @@
 """A pack's files at a URL, read by ranges."""
 
 import logging
+import math
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -69,6 +70,8 @@ class RemoteStore:
 
     def preload_columns(self, names: Iterable[str]) -> None:
         in_parallel([partial(self.column, name) for name in names])
+        if self._cache.limit_bytes:
+            self._spans  # noqa: B018 (once, and not in each thread and worker)
 
     def read_into(self, out: Array, shard: int, offset: int, checksum: int) -> None:
         """Fetches the record's whole block if more of it is likely to be asked for."""
@@ -97,14 +100,16 @@ class RemoteStore:
     def expect_blocks(self, window_bytes: int) -> None:
         """Worker processes share a block through the disk, so without a cache it makes a temporary one."""
         needed = int(_WINDOWS_IN_CACHE * window_bytes)
+        least = min(needed * local_ranks(), sum(file.size_bytes for file in self._header.files))
         if isinstance(self._cache, MemoryCache):
             self._cache = DiskCache.temporary(max(needed, 16 << 20))
-        elif self._cache.limit_bytes < needed * local_ranks() and not self._fits_in_cache:
+        elif self._cache.limit_bytes < least:
             raise ValueError(
-                f"BlockSampler needs a cache_limit of at least {needed * local_ranks():,} bytes, to hold the "
-                "blocks that are in use. Raise it, or pass a smaller window_blocks=."
+                f"BlockSampler needs a cache_limit of at least {math.ceil(least / 1e6)}MB, to hold the blocks that are "
+                "in use. Raise it, or pass a smaller window_blocks=."
             )
         self._expects_blocks = True
+        self.preload_columns(self._header.record_columns)
 
     def map_shard(self, shard: int) -> None:
         return None
@@ -114,9 +119,6 @@ class RemoteStore:
 
     def evict(self, records: Array) -> None:
         """Does nothing, since the operating system does not cache a remote pack."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_spans"}
 
     @cached_property
     def _spans(self) -> BlockSpans:
