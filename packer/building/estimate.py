@@ -70,7 +70,7 @@ class _Tally:
 
     def add(self, sample: Sample) -> None:
         codec, started = self._codec, time.perf_counter()
-        record = sample.record(codec) if codec.takes_jpeg_files else codec.encode(sample.pixels())
+        record = sample.record(codec) if codec.takes_jpeg_files(codec.recipe) else codec.encode(sample.pixels())
         records = [record, *(prepared.record for prepared in sample.prepared)]
         self.seconds += time.perf_counter() - started
         if self.size_bytes < _TRIAL_SHARD_BYTES:

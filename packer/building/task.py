@@ -48,6 +48,14 @@ class Task:
     shared_stamps: tuple[int, ...] = ()  # the positions of items that their size and stamp do not identify
     crashing: frozenset[int] = frozenset()  # the positions of items known to kill their worker
 
+    # Plain tuples pickle several times as fast as named ones.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"items": list(map(tuple, self.items))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, items=list(map(Item._make, state["items"])))
+
     @property
     def unfinished(self) -> Path:
         return self.out / UNFINISHED_NAME

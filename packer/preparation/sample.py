@@ -12,7 +12,7 @@ from packer.preparation.decode import Decoded, Reserve, decode
 from packer.preparation.jpeg import strip_metadata
 from packer.preparation.resample import Resampler
 from packer.sources.source import Content
-from readers.format.codecs import Codec, make_codec
+from readers.format.codecs import CODECS, Codec
 from readers.format.geometry import TURNS, Geometry
 from readers.format.index import Array, Change
 from readers.format.recipe import Recipe
@@ -55,7 +55,7 @@ def prepare_sample(data: Content, recipe: Recipe, reserve: Reserve = lambda pixe
 
 def finish_sample(decoded: Decoded, recipe: Recipe, data: Content | None = None) -> Sample:
     """`data` is what was decoded, which may serve as the record."""
-    geometry, codec = decoded.geometry, make_codec(recipe)
+    geometry, codec = decoded.geometry, CODECS[recipe.codec]
     if max(geometry.canvas) > codec.max_side:
         raise BadFile(f"a side of {max(geometry.canvas):,} pixels is too long for {recipe.codec}; use --codec raw")
     untouched = geometry.source == geometry.content and not geometry.cut_share
@@ -72,7 +72,7 @@ def finish_sample(decoded: Decoded, recipe: Recipe, data: Content | None = None)
     if geometry.shrink < 0.999:
         changes |= Change.ENLARGED
     needs_no_work = untouched and not changes and geometry.canvas == geometry.source
-    if needs_no_work and decoded.plain_jpeg and codec.takes_jpeg_files and isinstance(data, bytes):
+    if needs_no_work and decoded.plain_jpeg and codec.takes_jpeg_files(recipe) and isinstance(data, bytes):
         return Sample(content, geometry, Change.PASSTHROUGH, strip_metadata(data))
     return Sample(content, geometry, changes, None, decoded.orientation)
 

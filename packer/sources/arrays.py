@@ -24,12 +24,9 @@ _MOST_FILES = 20
 
 def names_arrays(paths: Sequence[str]) -> bool:
     """Whether a folder's few .npy files are named as x_train.npy and y_train.npy are."""
-    rests = {_split_and_rest(path[: -len(".npy")])[1] for path in paths if path.lower().endswith(".npy")}
-    return (
-        len(paths) <= _MOST_FILES
-        and all(path.lower().endswith(".npy") for path in paths)
-        and bool(rests & _IMAGE_WORDS)
-    )
+    if len(paths) > _MOST_FILES or not all(path.lower().endswith(".npy") for path in paths):
+        return False
+    return any(_split_and_rest(path[: -len(".npy")])[1] in _IMAGE_WORDS for path in paths)
 
 
 def open_arrays(options: Options, names: Sequence[str] = ()) -> Source:

@@ -24,9 +24,10 @@ def run(inputs: Inputs) -> Results:
             continue
         source, count = inputs.folder(kind, count)
         ours, peers = [], {}
-        for peer in PEERS:  # ours runs before each peer, so that both meet the same machine
-            _clear(out)
-            ours.append(count / packer("build", source, out, "--size", size))
+        for number, peer in enumerate(PEERS):
+            if number % 2 == 0:  # ours runs between the peers, so that all meet the same machine
+                _clear(out)
+                ours.append(count / packer("build", source, out, "--size", size))
             _clear(out)
             peers[peer] = count / figure_from("peer_builds", peer, source, out, size, simd="simd" in peer)
         _clear(out)

@@ -30,8 +30,8 @@ class Codec(ABC):
     def pixel_bytes(self) -> int:
         return self.channels * self.dtype.itemsize
 
-    @property
-    def takes_jpeg_files(self) -> bool:
+    @staticmethod
+    def takes_jpeg_files(recipe: Recipe) -> bool:
         """Whether a source's JPEG that needs no work can be the record."""
         return False
 

@@ -9,6 +9,7 @@ from readers.format.buffers import Images, Records, Scratch, offsets_of
 from readers.format.codecs.codec import Codec
 from readers.format.geometry import Size
 from readers.format.index import Array
+from readers.format.recipe import Recipe
 
 
 class JpegCodec(Codec):
@@ -16,9 +17,9 @@ class JpegCodec(Codec):
     file_suffix = ".jpg"
     max_side = 65_500
 
-    @property
-    def takes_jpeg_files(self) -> bool:
-        return self.recipe.keep_jpeg and self.recipe.mode == "rgb"
+    @staticmethod
+    def takes_jpeg_files(recipe: Recipe) -> bool:
+        return recipe.keep_jpeg and recipe.mode == "rgb"
 
     def encode(self, pixels: Array) -> bytes:
         if self.recipe.restart_markers:
