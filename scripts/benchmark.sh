@@ -2,10 +2,10 @@
 # Installs the peers into .bench, then runs the benchmark. Arguments go to it; try --help. Needs Debian or Ubuntu.
 source "$(dirname "$0")/setup.sh"
 if [ ! -e .bench/peers/installed ]; then
-  if ! pkg-config --exists opencv4 libturbojpeg libjpeg zlib lcms2; then
+  if ! pkg-config --exists opencv4 libturbojpeg libjpeg zlib lcms2 || ! command -v ffmpeg >/dev/null; then
     sudo=$([ "$(id -u)" = 0 ] || echo sudo)
     $sudo apt-get update
-    $sudo apt-get install -y g++ pkg-config libopencv-dev libturbojpeg0-dev libjpeg-dev zlib1g-dev liblcms2-dev
+    $sudo apt-get install -y g++ pkg-config ffmpeg libopencv-dev libturbojpeg0-dev libjpeg-dev zlib1g-dev liblcms2-dev
   fi
   # The peers see .venv's packages, so that everyone runs on the same torch.
   python -m venv .bench/peers

@@ -13,6 +13,7 @@ SUITES = (
     "loading",
     "scaling",
     "recipes",
+    "frameworks",
     "annotated",
     "richer",
     "cold",

@@ -30,7 +30,7 @@ NAMES = {
     "Albumentations": "Albumentations",
     "litdata": "LitData",
     "webdataset": "WebDataset",
-    "spdl": "SPDL",
+    **dict.fromkeys(("spdl", "spdl_torchvision"), "SPDL"),
     "joblib_simd": "pillow-simd script",
 }
 _PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH, _ROW_HEIGHT = 440, 175, 200, 21

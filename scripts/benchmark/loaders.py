@@ -122,14 +122,16 @@ def webdataset(job: Job) -> Epoch:
     return sizes(DataLoader(dataset.to_tuple("jpg", "cls").map_tuple(job.from_jpeg, int), job.batch_size))
 
 
-def spdl(job: Job) -> Epoch:
-    """SPDL decodes, crops, resizes and flips in one FFmpeg filter graph."""
+def spdl(job: Job, *, with_torchvision: bool = False) -> Epoch:
+    """SPDL decodes, crops, resizes and flips in one FFmpeg filter graph, or else its pipeline calls torchvision."""
     import spdl.io
     from spdl.pipeline import PipelineBuilder
 
     files, shapes = datasets.ImageFolder(job.folder()).samples, job.stored.shapes.tolist()
 
     def decode(file: tuple[str, int]) -> object:
+        if with_torchvision:
+            return job.from_jpeg(Path(file[0]).read_bytes())
         filters = "format=pix_fmts=rgb24"
         if job.task == "train":
             image = torch.empty(shapes[int(Path(file[0]).stem)], device="meta")
@@ -138,9 +140,12 @@ def spdl(job: Job) -> Epoch:
             filters = f"crop={width}:{height}:{left}:{top},scale=224:224:flags=bilinear{flip},{filters}"
         return spdl.io.decode_packets(spdl.io.demux_image(file[0]), filter_desc=filters)
 
+    def stack(images: list) -> torch.Tensor:
+        return torch.stack(images) if with_torchvision else spdl.io.to_torch(spdl.io.convert_frames(images))
+
     def epoch() -> Iterable[int]:
         builder = PipelineBuilder().add_source(random.sample(files, len(files))).pipe(decode).aggregate(job.batch_size)
-        pipeline = builder.pipe(lambda frames: spdl.io.to_torch(spdl.io.convert_frames(frames))).add_sink(2)
+        pipeline = builder.pipe(stack).add_sink(2)
         with (running := pipeline.build(num_threads=1, max_failures=0)).auto_stop():
             yield from map(len, running)
 
@@ -152,9 +157,11 @@ def imagefolder(job: Job) -> Epoch:
     return sizes(DataLoader(dataset, job.batch_size, True))
 
 
-LOADERS = {"loader": ours, "cached": partial(ours, cache="ram")} | {
-    make.__name__: make for make in (ffcv, dali, litdata, webdataset, spdl, imagefolder)
-}
+LOADERS = {
+    "loader": ours,
+    "cached": partial(ours, cache="ram"),
+    "spdl_torchvision": partial(spdl, with_torchvision=True),
+} | {make.__name__: make for make in (ffcv, dali, litdata, webdataset, spdl, imagefolder)}
 
 if __name__ == "__main__":
     name, task, stored, pixels, scratch = sys.argv[1:]

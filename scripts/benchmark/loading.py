@@ -5,7 +5,7 @@ import shutil
 from benchmark.inputs import Inputs, Results, figure_from
 from benchmark.tasks import pack_for
 
-_ALL = ("ffcv", "dali", "litdata", "webdataset", "spdl", "imagefolder")
+_ALL = ("ffcv", "dali", "litdata", "webdataset", "spdl", "spdl_torchvision", "imagefolder")
 # task, storage, images, loaders beside ours
 ROWS = [
     ("train", "JPEG", 4096, _ALL),

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmark.inputs import Inputs, Results, figure_from
+from benchmark.inputs import Inputs, Results, figure_from, packer
 from benchmark.streamers import LOADERS
 from benchmark.tasks import pack_for
 from readers import LMDBDataset, Loader
@@ -39,6 +39,12 @@ def run(inputs: Inputs) -> Results:
                 workers = _DATALOADER_WORKERS if name.startswith("DataLoader") else 0
                 figures = figure_from("streamers", name, task, workers, url, pack, scratch)
                 yield row, figures | _fetched(url, pack)
+        for kind, count in (("web", 4096), ("thumbnails", 100_000)):
+            if inputs.wants(row := f"commands, {kind}"):
+                pack = pack_for(inputs, "train" if kind == "web" else "32 px", "JPEG", count)
+                for locality, location in (("local", pack), ("http", f"{url}/{pack.parent.name}/{pack.name}")):
+                    yield f"{row}, {locality}", _command_seconds(location, scratch)
+                _fetched(url, pack)
         if inputs.wants(row := f"{_RANKS} ranks"):
             pack = pack_for(inputs, "train", "JPEG", 60_000)
             for rank in range(_RANKS):
@@ -46,6 +52,13 @@ def run(inputs: Inputs) -> Results:
                 for _ in Loader(dataset, 256, True, seed=0, rank=rank, world_size=_RANKS, collate_fn=len):
                     pass
             yield row, _fetched(url, pack)
+
+
+def _command_seconds(location: Path | str, scratch: Path) -> dict[str, float]:
+    shutil.rmtree(scratch, ignore_errors=True)
+    outputs = {"info": [], "verify": [], "copy": [scratch / "copy"], "audit": [], "export": [scratch / "export"]}
+    outputs["report"] = ["-o", scratch / "report.html"]
+    return {command: packer(command, location, *output) for command, output in outputs.items()}
 
 
 @contextmanager
