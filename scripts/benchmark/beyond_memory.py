@@ -24,6 +24,7 @@ def run(inputs: Inputs) -> Results:
             continue
         root = pack_for(inputs, task, storage, count)
         size_bytes, samples = sum(path.stat().st_size for path in root.iterdir()), len(LMDBDataset(root))
+        _seconds_to_read(root)  # so that every run meets the same cache in the disk, or in a VM's host
         drop_from_memory(root)
         figures = {"pack, MB": size_bytes / 1e6, "sequential read": samples / _seconds_to_read(root)}
         figures["from memory"] = figure_from("beyond_memory", root, task, "auto", "")["images/s"]

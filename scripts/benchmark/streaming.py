@@ -19,7 +19,6 @@ _DATALOADER_WORKERS = 8
 # task, samples, and the loaders to compare
 _CASES = [
     ("train", 60_000, list(LOADERS)),
-    ("train", 170_000, ["local", "http", "s3"]),
     ("32 px", 1_000_000, ["local", "http"]),
 ]
 
@@ -36,6 +35,7 @@ def run(inputs: Inputs) -> Results:
                     figure_from("streamers", "copies", task, 0, url, pack, scratch)
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir()
+                packer("verify", pack)  # which leaves it in the page cache
                 workers = _DATALOADER_WORKERS if name.startswith("DataLoader") else 0
                 figures = figure_from("streamers", name, task, workers, url, pack, scratch)
                 yield row, figures | _fetched(url, pack)
