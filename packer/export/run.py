@@ -21,7 +21,7 @@ from readers.format.pack import Pack
 from readers.format.recipe import Recipe
 
 _TASK_SAMPLES = 128
-_REMOTE_THREADS = 8
+_REMOTE_THREADS, _REMOTE_TASK_BYTES = 8, 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +92,13 @@ def _write_samples(pack: Pack, directory: Path, paths: list[str], progress: Prog
 
     # Compressing releases the GIL. Copying JPEGs is quicker without threads.
     threads = 1 if copies and len(pack.header.record_columns) == 1 else joblib.cpu_count()
-    if pack.store.is_remote:
-        threads = max(threads, _REMOTE_THREADS)
-    runs = [range(len(paths))[start : start + _TASK_SAMPLES] for start in range(0, len(paths), _TASK_SAMPLES)]
+    step = _TASK_SAMPLES
+    if pack.store.is_remote:  # where each run waits for the server once
+        threads, step = (
+            max(threads, _REMOTE_THREADS),
+            max(step, int(_REMOTE_TASK_BYTES / pack.records["length"].mean())),
+        )
+    runs = [range(len(paths))[start : start + step] for start in range(0, len(paths), step)]
     progress(0, len(paths))
     with ThreadPoolExecutor(threads) as pool:
         for run, _ in zip(runs, pool.map(write_run, runs), strict=True):
