@@ -18,6 +18,7 @@ import torch
 from helpers import build, examples, fill, flip_bit, result_of, run
 from servers import FAULTS, KEY, SECRET, web_server
 from torch.utils.data import ConcatDataset, DataLoader, Subset, WeightedRandomSampler
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from readers import BlockSampler, LMDBDataset, Loader, PackError, collate
@@ -53,6 +54,8 @@ def everything_in(dataset):
 
 @pytest.mark.parametrize("name", ["jpeg", "raw", "float16", "labels", "spatial", "richer"])
 def test_a_golden_pack_reads_from_s3_as_from_a_disk(bucket, name):
+    if name == "richer" and not hasattr(tv_tensors, "KeyPoints"):
+        pytest.skip("keypoints need a newer torchvision")
     result_of("copy", GOLDEN / name, bucket)
     split = next(iter(result_of("info", bucket)["splits"]), None)
     remote, local = LMDBDataset(bucket, split), LMDBDataset(GOLDEN / name, split)

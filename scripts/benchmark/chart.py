@@ -31,7 +31,7 @@ NAMES = {
     "litdata": "LitData",
     "webdataset": "WebDataset",
     **dict.fromkeys(("spdl", "spdl_torchvision"), "SPDL"),
-    "joblib_simd": "pillow-simd script",
+    **dict.fromkeys(("joblib_simd", "joblib_simd_careful"), "pillow-simd script"),
 }
 _PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH, _ROW_HEIGHT = 440, 175, 200, 21
 

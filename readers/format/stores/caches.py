@@ -90,7 +90,7 @@ class DiskCache:
             return
         try:
             self._make_folders()
-            with self._lock("usage"):
+            with self._lock("usage").acquire(poll_interval=_POLL_SECONDS):
                 used = self._used_bytes()
                 if used is None or used + size_bytes > self.limit_bytes:
                     used = self._evict(max(0, int(self.limit_bytes * _SHARE_AFTER_EVICTING) - size_bytes))
@@ -109,7 +109,7 @@ class DiskCache:
         lock = self._lock(str(checksum(name.encode()) % _CLAIM_LOCKS))
         with suppress(OSError):
             self._make_folders()
-            lock.acquire()
+            lock.acquire(poll_interval=_POLL_SECONDS)
         try:
             yield
         finally:
@@ -122,7 +122,7 @@ class DiskCache:
             self._entries.mkdir(exist_ok=True)
 
     def _lock(self, name: str) -> FileLock:
-        return FileLock(self._home / "locks" / name, _LOCK_SECONDS, poll_interval=_POLL_SECONDS)
+        return FileLock(self._home / "locks" / name, _LOCK_SECONDS)
 
     def _used_bytes(self) -> int | None:
         with suppress(OSError, ValueError):
