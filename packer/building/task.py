@@ -217,7 +217,7 @@ def _finished_earlier(task: Task, receipt_path: Path) -> Receipt | None:
     try:
         receipt = Receipt.decode(receipt_path.read_bytes())
         shard = receipt.shard
-        whole = not shard or f"{checksum(np.memmap(task.out / shard.name, mode='r')):016x}" == shard.checksum  # type: ignore[arg-type]
+        whole = not shard or shard.is_intact(task.out / shard.name)
     except (FileNotFoundError, ValueError, TypeError, AttributeError):
         return None
     unsure = list(task.shared_stamps)

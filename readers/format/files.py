@@ -57,8 +57,11 @@ class File:
         digest = f"{checksum(content):016x}"
         return cls(f"{stem}-{digest}{suffix}", len(content), digest)
 
+    def has_checksum(self, found: int) -> bool:
+        return f"{found:016x}" == self.checksum
+
     def confirm(self, root: Path | str, found: int) -> None:
-        if f"{found:016x}" != self.checksum:
+        if not self.has_checksum(found):
             raise PackError(
                 f"{root}/{self.name} has checksum {found:016x}, but the header lists {self.checksum}. {RESTORE}"
             )

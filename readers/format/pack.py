@@ -16,7 +16,7 @@ from readers.format.fields import KINDS
 from readers.format.fields.boxes import BoxesKind
 from readers.format.files import checksum
 from readers.format.geometry import Geometry, Size, plan_geometry
-from readers.format.header import Header, refuse_url
+from readers.format.header import Header
 from readers.format.index import Array, Ragged, decode_column
 from readers.format.read_ahead import Fetched, ReadAhead, Wanted
 from readers.format.stores.background import Background
@@ -45,7 +45,6 @@ class Pack:
     @property
     def directory(self) -> Path:
         """The pack's path, for the commands that need it on a disk."""
-        refuse_url(Path(self.root))
         return Path(self.root)
 
     def contains(self, path: Path) -> bool:

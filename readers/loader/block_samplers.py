@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DistributedSampler, Sampler
 
 from readers.format.stores import blocks
-from readers.loader.blocks import WINDOW_BLOCKS, BlockShuffle, choose_window
+from readers.loader.blocks import WINDOW_BLOCKS, BlockShuffle, check_has_blocks
 from readers.loader.flat import flatten
 from readers.loader.options import check_counts
 from readers.loader.ranks import own_ranks, places_on
@@ -31,15 +31,11 @@ class BlockSampler(DistributedSampler[int]):
         world_size: int | None = None,
     ) -> None:
         check_counts(window_blocks=window_blocks, world_size=world_size)
-        choose_window(dataset, "blocks")  # refuses a dataset that has none
-        self.dataset, self.seed, self.window_blocks, self._given_ranks = (
-            dataset,
-            seed,
-            window_blocks,
-            (rank, world_size),
-        )
-        self.shuffle, self.drop_last, self.epoch, self._passes = True, False, 0, 0
         flat = flatten(dataset)
+        check_has_blocks(dataset, flat)
+        self.dataset, self.seed, self.window_blocks = dataset, seed, window_blocks
+        self.shuffle, self.drop_last, self.epoch = True, False, 0
+        self._given_ranks, self._passes = (rank, world_size), 0
         self._shuffle = BlockShuffle(flat)
         for packed in flat.packed().values():
             packed.pack.store.expect_blocks(window_blocks * blocks.BLOCK_BYTES)

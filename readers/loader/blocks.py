@@ -13,7 +13,7 @@ from readers.format.index import Array
 from readers.format.stores import blocks
 from readers.launchers import local_ranks
 from readers.loader.flat import FlatDataset, flatten
-from readers.loader.ranks import places_on
+from readers.loader.ranks import places_on, run_on
 from readers.machine import memory_limit_bytes
 
 WINDOW_BLOCKS = 1024
@@ -35,8 +35,8 @@ def choose_window(dataset: Any, shuffle: bool | str | None, *, may_ask_machine: 
         return 0
     flat = flatten(dataset)
     packs = {number: dataset.pack for number, dataset in flat.packed().items()}
-    if shuffle == "blocks" and not packs:
-        raise TypeError(f"A block shuffle needs an LMDBDataset, or a Subset or ConcatDataset of them, not {dataset!r}.")
+    if shuffle == "blocks":
+        check_has_blocks(dataset, flat)
     is_needed = shuffle == "blocks" or any(pack.store.is_remote for pack in packs.values())
     if not may_ask_machine:
         return WINDOW_BLOCKS if is_needed else 0
@@ -48,6 +48,11 @@ def choose_window(dataset: Any, shuffle: bool | str | None, *, may_ask_machine: 
         return 0
     affordable = int(_WINDOW_SHARE_OF_MEMORY * memory_bytes / local_ranks() / blocks.BLOCK_BYTES)
     return min(WINDOW_BLOCKS, max(_LEAST_WINDOW_BLOCKS, 1 << max(0, affordable.bit_length() - 1)))
+
+
+def check_has_blocks(dataset: Any, flat: FlatDataset) -> None:
+    if not flat.packed():
+        raise TypeError(f"A block shuffle needs an LMDBDataset, or a Subset or ConcatDataset of them, not {dataset!r}.")
 
 
 class BlockShuffle:
@@ -71,8 +76,8 @@ class BlockShuffle:
     ) -> tuple[Array, Array]:
         """Returns a rank's indices, and how often each has come before as padding. `reshuffles` keeps the share."""
         (rank, world_size), samples = ranks, len(self._indices)
-        counts = [len(places_on(each, world_size, samples, pad=False)) for each in range(rank + 1)]
-        places = np.arange(sum(counts[:-1]), sum(counts))
+        run = run_on(rank, world_size, samples, pad=False)
+        places = np.arange(run.start, run.stop)
         rng = np.random.default_rng([seed, epoch, 4, rank, reshuffles])
         if reshuffles and len(places):
             places = np.roll(places, rng.integers(len(places)))

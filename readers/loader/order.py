@@ -21,7 +21,7 @@ from readers.loader.buckets import batches_by_bucket, buckets_of, count_batches
 from readers.loader.flat import Derived
 from readers.loader.options import check_counts
 from readers.loader.position import EpochLayout, Position
-from readers.loader.ranks import accelerate_shards, distributed, expected_world_size, places_on
+from readers.loader.ranks import accelerate_shards, distributed, expected_world_size, places_on, run_on
 
 DEFAULT_BATCH_SIZE = 256
 
@@ -210,8 +210,7 @@ class Order:
         places = batches_by_bucket(
             self._buckets.of(self.dataset)[order], self.batch_size, None, drop_last=self.drop_last
         )
-        counts = [len(self._places_on(each, len(places))) for each in range(rank + 1)]
-        return [order[places[i % len(places)]] for i in range(sum(counts[:-1]), sum(counts))]
+        return [order[places[i % len(places)]] for i in run_on(rank, world_size, len(places), pad=self.pad_ranks)]
 
     def _by_shape(self, seed: int, epoch: int) -> list[Array]:
         if self.window_blocks:

@@ -38,3 +38,9 @@ def accelerate_shards() -> bool:
 def places_on(rank: int, world_size: int, count: int, *, pad: bool) -> range:
     """Returns a rank's places in an order. Those past its end are padding, and stand for its first entries."""
     return range(rank, -(-count // world_size) * world_size if pad else count, world_size)
+
+
+def run_on(rank: int, world_size: int, count: int, *, pad: bool) -> range:
+    """Returns as many places as `places_on`, but consecutive ones."""
+    counts = [len(places_on(each, world_size, count, pad=pad)) for each in range(rank + 1)]
+    return range(sum(counts[:-1]), sum(counts))

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+_PARALLEL_CALLS = 16
+
 
 class Background:
     """Runs calls in the order given. Leaving its context drops those that have not begun, and waits for none."""
@@ -42,7 +44,7 @@ class Background:
                 future.set_exception(error)
 
 
-def in_parallel(calls: Sequence[Callable[[], Any]], most_threads: int = 16) -> list[Any]:
+def in_parallel(calls: Sequence[Callable[[], Any]]) -> list[Any]:
     """Returns the calls' results, or raises the error of the first that fails."""
-    with Background(most_threads) as background:
+    with Background(_PARALLEL_CALLS) as background:
         return [future.result() for future in list(map(background.submit, calls))]

@@ -165,14 +165,12 @@ class RemoteStore:
         return latest
 
     def _read_file(self, file: File) -> bytes:
-        def is_intact(content: bytes) -> bool:
-            return f"{checksum(content):016x}" == file.checksum
-
         def fetch() -> bytes:
             starts = range(0, file.size_bytes, _COLUMN_PART_BYTES)
             stops = [*starts[1:], file.size_bytes]
             parts = [partial(self._place.read, file.name, *span) for span in zip(starts, stops, strict=False)]
-            if not is_intact(content := b"".join(in_parallel(parts))):
+            content = b"".join(in_parallel(parts))
+            if not file.has_checksum(checksum(content)):
                 raise DamagedReply(f"{file.name} does not have the checksum that the header lists")
             return content
 
@@ -182,7 +180,7 @@ class RemoteStore:
             return self._request(file, fetch)
         with self._cache.claim(file.name):
             content = self._cache.read(file.name, 0, file.size_bytes)
-            if content is None or not is_intact(content):
+            if content is None or not file.has_checksum(checksum(content)):
                 self._cache.write(file.name, content := self._request(file, fetch))
         return content
 
