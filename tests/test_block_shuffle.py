@@ -8,12 +8,14 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
 from helpers import torchrun
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import packer
+import readers
 from readers import BlockSampler, LMDBDataset, Loader
 from readers.format.stores.blocks import blocks_of
 from readers.loader import blocks, fetching
@@ -155,6 +157,14 @@ def test_what_has_no_blocks_is_refused(dataset):
         BlockSampler(TensorDataset(torch.zeros(3)))
 
 
+def test_a_prepared_loader_resumes_in_its_order_on_a_smaller_machine(dataset, request):
+    accelerator = Accelerator()
+    whole = indices_of(readers.prepare(accelerator, Loader(dataset, 10, True, seed=0)))
+    request.getfixturevalue("little_memory")
+    resumed = readers.prepare(accelerator, Loader(dataset, 10, True, seed=0))
+    assert indices_of(accelerator.skip_first_batches(resumed, 20)) == whole[200:]
+
+
 RANKS = """
 import json, os, sys, torch, transformers, readers
 from accelerate import Accelerator
@@ -168,10 +178,11 @@ loaders["stock"] = torch.utils.data.DataLoader(dataset, 10, sampler=readers.Bloc
 torch.distributed.init_process_group("gloo")
 loaders["late"] = readers.Loader(dataset, 10, True)
 seen = {name: torch.cat([indices for _, indices in loader]).tolist() for name, loader in loaders.items()}
-prepared = readers.prepare(Accelerator(cpu=True), readers.Loader(dataset, 10, True))
+prepared = readers.prepare(Accelerator(cpu=True), readers.Loader(dataset, 10, "blocks"))
 seen["accelerate"] = torch.cat([indices for _, indices in prepared]).tolist()
 arguments = transformers.TrainingArguments(sys.argv[2], use_cpu=True, per_device_train_batch_size=10)
-batches = readers.Trainer(torch.nn.Linear(1, 1), arguments, train_dataset=dataset).get_train_dataloader()
+options = {"train_dataset": dataset, "loader_options": {"shuffle": "blocks"}}
+batches = readers.Trainer(torch.nn.Linear(1, 1), arguments, **options).get_train_dataloader()
 seen["trainer"] = torch.cat([batch["labels"] for batch in batches]).tolist()
 json.dump(seen, open(f"{sys.argv[2]}/{os.environ['RANK']}.json", "w"))
 torch.distributed.destroy_process_group()

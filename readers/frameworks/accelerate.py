@@ -13,6 +13,7 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from readers.loader.block_samplers import DealtBlocks
+from readers.loader.blocks import choose_window
 from readers.loader.buckets import BucketSampler
 from readers.loader.loader import Loader
 from readers.loader.position import Position, to_state
@@ -46,11 +47,12 @@ def load_with(prepared: Any, seed: int, **options: Any) -> None:
     prepared.loader = loader
 
 
-def shuffled_blocks(accelerator: Any, dataset: Any, window_blocks: int, batch_size: int) -> DealtBlocks | None:
-    """Returns a sampler for Accelerate to shard, if rank 0 has chosen a block shuffle."""
-    from accelerate.utils import broadcast_object_list
+def shuffled_blocks(accelerator: Any, dataset: Any, shuffle: bool | str | None, batch_size: int) -> DealtBlocks | None:
+    """Returns a sampler for Accelerate to shard, if blocks are to be shuffled.
 
-    [window_blocks], ranks = broadcast_object_list([window_blocks]), accelerator.num_processes
+    Accelerate's checkpoints cannot hold the choice, so it must not depend on the machine that a run resumes on.
+    """
+    window_blocks, ranks = choose_window(dataset, shuffle, may_ask_machine=False), accelerator.num_processes
     batch_size = max(1, batch_size // ranks) if accelerator.split_batches else batch_size
     return DealtBlocks(dataset, window_blocks, ranks, batch_size) if window_blocks else None
 
@@ -68,9 +70,7 @@ def _stand_in(loader: Loader, accelerator: Any) -> DataLoader[Any]:
         return DataLoader(loader.dataset, batch_sampler=batches)
     if order.batch_sampler is not None:
         return DataLoader(loader.dataset, batch_sampler=order.batch_sampler)  # type: ignore[arg-type]
-    if order.shuffle and (
-        blocks := shuffled_blocks(accelerator, loader.dataset, order.window_blocks, order.batch_size)
-    ):
+    if blocks := shuffled_blocks(accelerator, loader.dataset, loader.given_shuffle, order.batch_size):
         return DataLoader(loader.dataset, order.batch_size, sampler=blocks, drop_last=order.drop_last)
     return DataLoader(loader.dataset, order.batch_size, order.shuffle, order.sampler, drop_last=order.drop_last)
 

@@ -10,7 +10,6 @@ from torch.utils.data import RandomSampler
 
 from readers.collation import as_model_inputs, collate_dict
 from readers.frameworks.accelerate import load_with, shuffled_blocks
-from readers.loader.blocks import choose_window
 from readers.loader.flat import flatten, has_plan
 
 _MIXED = "mixed_labels"
@@ -53,12 +52,11 @@ class Trainer(transformers.Trainer):
         return (loss, outputs) if return_outputs else loss
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        """Shuffles blocks where `Loader` would."""
+        """Shuffles blocks where `prepare` would."""
         sampler = super()._get_train_sampler(train_dataset)
         if type(sampler) is not RandomSampler:
             return sampler
-        dataset, window_blocks = sampler.data_source, choose_window(sampler.data_source, self._shuffle)
-        return shuffled_blocks(self.accelerator, dataset, window_blocks, self._train_batch_size) or sampler
+        return shuffled_blocks(self.accelerator, sampler.data_source, self._shuffle, self._train_batch_size) or sampler
 
     def _with_loader(self, prepared: Any, batch_transform: Any = None) -> Any:
         if hasattr(prepared, "loader"):  # kept from the last evaluation

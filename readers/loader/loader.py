@@ -97,7 +97,7 @@ class Loader:
             pin_memory=pin_memory,
         )
         # Ranks that are given their seed and their rank do not talk, so their machines must have no say in the order.
-        self._ranks_talk, self._shuffle = seed is None or rank is None, shuffle
+        self._ranks_talk, self.given_shuffle = seed is None or rank is None, shuffle
         self.order = Order(
             dataset=dataset,
             batch_size=batch_size,
@@ -189,12 +189,14 @@ class Loader:
                 f"This state was saved mid-epoch with {state['shape']}, but this loader has {self._shape()}."
             )
         saved_window = state.get("window_blocks", 0)
-        if bool(saved_window) == bool(self.order.window_blocks) or (self._shuffle and self._shuffle not in SHUFFLES):
+        if bool(saved_window) == bool(self.order.window_blocks) or (
+            self.given_shuffle and self.given_shuffle not in SHUFFLES
+        ):
             self.order = replace(self.order, window_blocks=saved_window)
         elif state["batches"]:
             raise ValueError(
                 f"This state was saved mid-epoch with{'' if saved_window else 'out'} a block shuffle, but this loader "
-                f"has shuffle={self._shuffle!r}. With shuffle=True, it follows the state."
+                f"has shuffle={self.given_shuffle!r}. With shuffle=True, it follows the state."
             )
         self.seed = state["seed"]
         self._passes = Passes(from_state(state))
