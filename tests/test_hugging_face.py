@@ -237,6 +237,7 @@ for kind, trainer in {"ours": readers.Trainer, "stock": transformers.Trainer}.it
     trainer.train()
     results[kind] += [trainer.evaluate()["eval_loss"], *trainer.predict(datasets[kind]).predictions[:, 0].tolist()]
 json.dump(results, open(f"{out}/{torch.distributed.get_rank()}.json", "w"))
+torch.distributed.destroy_process_group()
 """
 
 
